@@ -1,0 +1,123 @@
+"""Series of counts as weighted cells, exact or coarsened. NumPy only."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Coarsening keeps a count of successes or failures up to this size exact.
+_SMALL_COUNT = 4
+
+
+class Cells(NamedTuple):
+    """(h, n) pairs with the number of observations at each. Series i owns offsets[i]:offsets[i + 1]."""
+
+    successes: NDArray
+    trials: NDArray
+    count: NDArray
+    offsets: NDArray
+
+    @property
+    def lengths(self) -> NDArray:
+        return np.diff(self.offsets)
+
+    @property
+    def series(self) -> NDArray:
+        """The series of each cell."""
+        return np.repeat(np.arange(len(self.offsets) - 1), self.lengths)
+
+    def total(self, values: NDArray | float) -> NDArray:
+        """The sum of `values` over each series' observations."""
+        return np.bincount(self.series, self.count * values, len(self.offsets) - 1).astype(float)
+
+
+class Block(NamedTuple):
+    """Several series. Zeros that a sparse matrix leaves out are counted by their number of trials."""
+
+    listed: Cells
+    zero_trials: NDArray  # ascending
+    zero_counts: NDArray  # (series, zero_trials)
+
+
+def _group(series: NDArray, major: NDArray, minor: NDArray) -> tuple[NDArray, NDArray]:
+    """An order that sorts by three whole, non-negative keys, and where each distinct triple starts."""
+    sizes = [int(key.max(initial=0)) + 1 for key in (series, major, minor)]
+    keys = [key.astype(np.int64, copy=False) for key in (series, major, minor)]
+    if sizes[0] * sizes[1] * sizes[2] < 2**63:
+        keys = [(keys[0] * sizes[1] + keys[1]) * sizes[2] + keys[2]]
+    order = np.argsort(keys[0]) if len(keys) == 1 else np.lexsort(keys[::-1])
+    return order, np.flatnonzero(np.any([np.diff(key[order], prepend=-1) for key in keys], axis=0))
+
+
+def _offsets(series: NDArray, n_series: int) -> NDArray:
+    return np.searchsorted(series, np.arange(n_series + 1))
+
+
+def merge(series: NDArray, h: NDArray, n: NDArray, count: NDArray | None, n_series: int) -> Cells:
+    """Merge equal observations, and drop those that say nothing: no trials, or a count of 0."""
+    informative = n > 0 if count is None else (n > 0) & (count > 0)
+    if not informative.all():
+        series, h, n = series[informative], h[informative], n[informative]
+        count = None if count is None else count[informative]
+    order, starts = _group(series, h, n)
+    totals = np.diff(starts, append=len(order)) if count is None else np.add.reduceat(count[order], starts)
+    first = order[starts]
+    return Cells(*(x.astype(float) for x in (h[first], n[first], totals)), _offsets(series[first], n_series))
+
+
+def listed_block(cells: Cells) -> Block:
+    """A block in which every observation is listed."""
+    return Block(cells, np.empty(0), np.empty((len(cells.lengths), 0)))
+
+
+def implicit_zero_block(nonzero: Cells, trials: NDArray, frequency: NDArray) -> Block:
+    """A block whose series share their observations: `frequency` of them at each distinct `trials`."""
+    counts = np.tile(frequency.astype(float), (len(nonzero.lengths), 1))
+    flat = nonzero.series * len(trials) + np.searchsorted(trials, nonzero.trials)
+    np.subtract.at(counts.reshape(-1), flat, nonzero.count)
+    return Block(nonzero, trials.astype(float), counts)
+
+
+def _depth_bin(trials: NDArray, resolution: int) -> NDArray:
+    return np.floor(np.log2(trials) * resolution)
+
+
+def _coarsen_listed(cells: Cells, resolution: int) -> Cells:
+    h, n, count, series = cells.successes, cells.trials, cells.count, cells.series
+    depth = _depth_bin(n, resolution)
+    # On the arcsine scale a binomial has unit variance, so no bin is wider than a component can be.
+    rate = np.floor(2 * np.sqrt(resolution * np.exp2(depth / resolution)) * np.arcsin(np.sqrt(h / n)))
+    rarer = np.minimum(h, n - h)
+    outcome = np.where(rarer <= _SMALL_COUNT, 2 * rarer + (h > rarer), 2 * _SMALL_COUNT + 2 + rate)
+    order, starts = _group(series, depth, outcome)
+    total, hits, misses = (np.add.reduceat((count * x)[order], starts) for x in (1, h, n - h))
+    hits /= total
+    return Cells(hits, hits + misses / total, total, _offsets(series[order[starts]], len(cells.lengths)))
+
+
+def _join(listed: Cells, zero_trials: NDArray, zero_counts: NDArray) -> Cells:
+    """Put each series' zeros in front of its listed cells."""
+    n_series, width = zero_counts.shape
+    if width == 0:
+        return listed
+    offsets = listed.offsets + width * np.arange(n_series + 1)
+    position = np.arange(listed.offsets[-1]) + width * (listed.series + 1)
+    is_zero = np.ones(offsets[-1], bool)
+    is_zero[position] = False
+    joined = np.zeros((3, offsets[-1]))
+    joined[:, position] = listed[:3]
+    joined[1][is_zero] = np.broadcast_to(zero_trials, zero_counts.shape).ravel()
+    joined[2][is_zero] = zero_counts.ravel()
+    return Cells(joined[0], joined[1], joined[2], offsets)
+
+
+def exact_cells(block: Block) -> Cells:
+    return _join(*block)
+
+
+def coarse_cells(block: Block, resolution: int) -> Cells:
+    """Replace similar observations by their mean, with `resolution` bins to a doubling of the trials."""
+    starts = np.flatnonzero(np.diff(_depth_bin(block.zero_trials, resolution), prepend=-1))
+    counts, trials = (np.add.reduceat(block.zero_counts * x, starts, axis=1) for x in (1, block.zero_trials))
+    mean_trials = np.divide(trials, counts, out=np.ones_like(trials), where=counts > 0)
+    return _join(_coarsen_listed(block.listed, resolution), mean_trials, counts)

@@ -1,0 +1,148 @@
+"""The compiled loop that drives a batch of problems with an optax optimiser."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+
+from bmmjax.betabinom.newton_method import newton, propose
+from bmmjax.betabinom.objective import Batch, evaluate
+from bmmjax.numerics.runtime import WIDE_VECTORS
+
+Optimizer = optax.GradientTransformation | None
+
+
+class Progress(NamedTuple):
+    """Where each problem stands."""
+
+    point: Array
+    optimizer_state: Any
+    best_point: Array
+    best_value: Array
+    entropy: Array  # at the best point
+    gain: Array  # the decrease still expected
+    steps: Array
+
+
+class Goal(NamedTuple):
+    """The box of each problem, and when to stop."""
+
+    lower: Array
+    upper: Array
+    tolerance: Array
+    max_steps: Array  # for a problem, over all calls
+    pause_after: Array  # steps in this call
+    pause_at: Array  # unfinished problems: fewer leave too many lanes idle
+
+
+class _AdaptedState(NamedTuple):
+    inner: Any
+    gain: Array
+
+
+def _line_search_objective(batch: Batch, goal: Goal) -> Callable[[Array, Array], Array]:
+    """One problem's objective, for a line search. Under `vmap` all problems are evaluated together."""
+
+    def together(points: Array) -> tuple[Array, Array]:
+        inside = jnp.clip(points.T, goal.lower, goal.upper)
+        result = evaluate(inside, batch)
+        return result.value, jnp.where(inside == points.T, result.gradient, 0).T
+
+    @jax.custom_batching.custom_vmap
+    def value_and_gradient(point: Array, problem: Array) -> tuple[Array, Array]:
+        values, gradients = together(jnp.broadcast_to(point, goal.lower.T.shape))
+        return values[problem], gradients[problem]
+
+    value_and_gradient.def_vmap(lambda size, batched, points, problems: (together(points), (True, True)))
+
+    @jax.custom_jvp
+    def objective(point: Array, problem: Array) -> Array:
+        return value_and_gradient(point, problem)[0]
+
+    @objective.defjvp
+    def objective_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+        value, gradient = value_and_gradient(*primals)
+        return value, gradient @ tangents[0]
+
+    return objective
+
+
+def _adapt(optimizer: optax.GradientTransformation) -> optax.GradientTransformationExtraArgs:
+    """Give any optimiser the interface of a batched `newton`: it is mapped over problems and projected."""
+    optimizer = optax.with_extra_args_support(optimizer)
+
+    def init(points: Array) -> _AdaptedState:
+        return _AdaptedState(jax.vmap(optimizer.init, -1, -1)(points), jnp.full(points.shape[1], jnp.inf))
+
+    def update(
+        grads: Array, state: _AdaptedState, points: Array, *, value: Array, hessian: Array, **extra: Any
+    ) -> tuple[Array, _AdaptedState]:
+        def update_one(grad: Array, inner: Any, point: Array, problem: Array, known: dict[str, Array]) -> Any:
+            value_fn = functools.partial(_call, extra["objective"], problem)
+            return optimizer.update(grad, inner, point, grad=grad, value_fn=value_fn, **known)
+
+        lower, upper = extra["lower"], extra["upper"]
+        below, above = lower - points, upper - points
+        blocked = ((below > -1e-12) & (grads > 0)) | ((above < 1e-12) & (grads < 0))
+        known = {"value": value, "hessian": hessian}
+        updates, inner = jax.vmap(update_one, -1, -1)(
+            jnp.where(blocked, 0, grads), state.inner, points, jnp.arange(len(value)), known
+        )
+        # Every optimiser is judged by one standard: what a Newton step would still gain.
+        _, gain = propose(grads, hessian, jnp.ones_like(value), below, above)
+        return jnp.clip(updates, below, above), _AdaptedState(inner, gain)
+
+    return optax.GradientTransformationExtraArgs(init, update)  # type: ignore[arg-type]
+
+
+def _call(objective: Callable[[Array, Array], Array], problem: Array, point: Array) -> Array:
+    return objective(point, problem)
+
+
+def _driver(optimizer: Optimizer) -> optax.GradientTransformationExtraArgs:
+    return newton(batched=True) if optimizer is None else _adapt(optimizer)
+
+
+@functools.lru_cache(maxsize=32)
+def state_shapes(optimizer: Optimizer, dimension: int) -> Any:
+    """The shapes and types of one problem's optimiser state."""
+    return jax.eval_shape(_driver(optimizer).init, jax.ShapeDtypeStruct((dimension, 1), jnp.float64))
+
+
+def is_unfinished(progress: Progress, tolerance: Any, max_steps: Any) -> Any:
+    return (progress.gain > tolerance) & (progress.steps < max_steps)
+
+
+@functools.partial(jax.jit, static_argnames="optimizer", compiler_options=WIDE_VECTORS)
+def descend(progress: Progress, batch: Batch, goal: Goal, optimizer: Optimizer) -> Progress:
+    """Take steps on the unfinished problems until `goal` says to pause."""
+    driver = _driver(optimizer)
+    extra = {"lower": goal.lower, "upper": goal.upper, "objective": _line_search_objective(batch, goal)}
+
+    def select(condition: Array, chosen: Any, other: Any) -> Any:
+        return jax.tree.map(lambda a, b: jnp.where(condition, a, b).astype(b.dtype), chosen, other)
+
+    def step(carry: tuple[Progress, Array]) -> tuple[Progress, Array]:
+        old, count = carry
+        found = evaluate(old.point, batch)
+        updates, state = driver.update(
+            found.gradient, old.optimizer_state, old.point, value=found.value, hessian=found.hessian, **extra
+        )
+        best = select(
+            found.value <= old.best_value,
+            (old.point, found.value, found.entropy),
+            (old.best_point, old.best_value, old.entropy),
+        )
+        new = Progress(optax.apply_updates(old.point, updates), state, *best, state.gain, old.steps + 1)
+        return select(is_unfinished(old, goal.tolerance, goal.max_steps), new, old), count + 1
+
+    def should_continue(carry: tuple[Progress, Array]) -> Array:
+        unfinished = is_unfinished(carry[0], goal.tolerance, goal.max_steps)
+        return (unfinished.sum() > goal.pause_at) & (carry[1] < goal.pause_after)
+
+    state = select(progress.steps == 0, driver.init(progress.point), progress.optimizer_state)
+    return lax.while_loop(should_continue, step, (progress._replace(optimizer_state=state), 0))[0]

@@ -1,0 +1,128 @@
+"""The beta-binomial log-pmf and its hand-derived gradient, in a form in which nothing cancels.
+
+With k = n − h, s = α + β, A = α + h, B = β + k, N = s + n and Δ = (hβ − kα) / N:
+
+    log p   = Q(n) − Q(h) − Q(k) + R(α, h) + R(β, k) − R(s, n)
+              − D(h, nA/N) − D(k, nB/N) − D(α, sA/N) − D(β, sB/N)
+    ∂/∂α    = ln(sA / Nα) + T(α, h) / α − T(s, n) / s,  and likewise for β
+
+    D(x, E) = x ln(x/E) − (x − E)
+    Q(m)    = ½ ln 2πm + δ(m),  Q(0) = 0
+    R(x, m) = δ(x + m) − δ(x) − ½ ln((x + m) / x)
+    T(x, m) = m / 2(x + m) + x u(x + m) / (x + m) − u(x)
+
+δ and u are the remainders of log-gamma and digamma, so the gradient is Rennie's
+ψ(s) − ψ(α) − ψ(N) + ψ(A) with the logarithms inside the four digammas gathered into one.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from bmmjax.numerics.compensated import cross_difference, subtract, widen
+from bmmjax.numerics.special import gamma_remainders, log, log_remainder
+
+
+class LogPmf(NamedTuple):
+    """A log-pmf and its partial derivatives."""
+
+    value: Array
+    d_alpha: Array
+    d_beta: Array
+
+
+def _deviance(x: Array, expected: Array, gap: Array) -> tuple[Array, Array]:
+    """D(x, E) and ln(x / E), given gap = x − E."""
+    v = gap / (x + expected)
+    remainder = log_remainder(jnp.where(x > 0, x, expected) / expected, v)
+    return gap * v + x * remainder, 2 * v + remainder
+
+
+def _factorial_remainder(count: Array) -> Array:
+    """Q(m)."""
+    positive = jnp.where(count > 0, count, 1)
+    return jnp.where(count > 0, 0.5 * log(2 * math.pi * positive) + gamma_remainders(positive)[0], 0)
+
+
+def _rising_remainders(shape: Array, count: Array) -> tuple[Array, Array]:
+    """R(x, m), and its derivative T(x, m) / x."""
+    top = shape + count
+    (delta, u), (top_delta, top_u) = gamma_remainders(shape), gamma_remainders(top)
+    slope = (0.5 * count + shape * top_u) / top - u
+    return top_delta - delta - 0.5 * log(top / shape), jnp.where(count > 0, slope / shape, 0)
+
+
+def log_pmf_with_gradient(h: Array, n: Array, alpha: Array, beta: Array) -> LogPmf:
+    """`log_pmf` and its derivatives, for arrays that `align` has prepared."""
+    in_support = (h >= 0) & (h <= n)
+    informative = in_support & (n > 0)
+    successes = widen(jnp.where(informative, h, 0), alpha.dtype)
+    trials = widen(jnp.where(informative, n, 1), alpha.dtype)
+    failures = subtract(trials, successes)
+
+    # The three rising factorials, and then the four deviances, share one stacked computation each.
+    counts = jnp.stack([successes.value, failures.value, trials.value])
+    shapes = jnp.stack([alpha, beta, alpha + beta])
+    tops = shapes + counts
+    gap = cross_difference(successes, beta, failures, alpha) / tops[2]
+    shares = tops[:2] / tops[2]
+    deviance, log_ratio = _deviance(
+        jnp.concatenate(jnp.broadcast_arrays(counts[:2], shapes[:2])),
+        jnp.concatenate([counts[2] * shares, shapes[2] * shares]),
+        jnp.stack([gap, -gap, -gap, gap]),
+    )
+    rising, slope = _rising_remainders(shapes, counts)
+    rest = rising - _factorial_remainder(counts)
+
+    value = rest[0] + rest[1] - rest[2] - (deviance[0] + deviance[1] + deviance[2] + deviance[3])
+    value = jnp.where(informative, value, jnp.where(in_support, 0, -jnp.inf))
+    gradient = jnp.where(informative, slope[:2] - slope[2] - log_ratio[2:], 0)
+    valid = (alpha > 0) & (beta > 0) & ~jnp.isnan(h + n)
+    return LogPmf(*(jnp.where(valid, part, jnp.nan) for part in (value, gradient[0], gradient[1])))
+
+
+def align(h: ArrayLike, n: ArrayLike, alpha: ArrayLike, beta: ArrayLike) -> list[Array]:
+    """Give all four one rank, the counts one shape, and the parameters one shape and float type."""
+    dtype = jnp.promote_types(jnp.result_type(h, n, alpha, beta, float), jnp.float32)
+    counts = jnp.broadcast_arrays(*(_as_signed(jnp.asarray(count)) for count in (h, n)))
+    shapes = jnp.broadcast_arrays(jnp.asarray(alpha, dtype), jnp.asarray(beta, dtype))
+    rank = max(counts[0].ndim, shapes[0].ndim)
+    return [x.reshape((1,) * (rank - x.ndim) + x.shape) for x in (*counts, *shapes)]
+
+
+def _as_signed(count: Array) -> Array:
+    """Integer counts stay integers: single precision cannot tell 99,999,999 from 100,000,000."""
+    return count if jnp.issubdtype(count.dtype, jnp.floating) else count.astype(int)
+
+
+@jax.custom_jvp
+def _log_pmf(h: Array, n: Array, alpha: Array, beta: Array) -> Array:
+    return log_pmf_with_gradient(h, n, alpha, beta).value
+
+
+@_log_pmf.defjvp
+def _log_pmf_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    value, d_alpha, d_beta = log_pmf_with_gradient(*primals)
+    return value, d_alpha * tangents[2] + d_beta * tangents[3]
+
+
+@jax.jit
+def log_pmf(h: ArrayLike, n: ArrayLike, alpha: ArrayLike, beta: ArrayLike) -> Array:
+    """The log-probability of h successes in n trials at a rate drawn from Beta(alpha, beta).
+
+    log p = ln C(n, h) + ln B(α + h, β + n − h) − ln B(α, β)
+
+    The arguments broadcast. The result is accurate for shapes from 1e-8 to 1e15 and n up to 1e9, in
+    either precision. It is −inf for h outside [0, n], and NaN for a shape that is not positive.
+    Derivatives are taken in the shapes; the counts are data.
+
+    >>> round(float(log_pmf(5, 10, 1e15, 1e15)), 4)  # the binomial limit
+    -1.402
+
+    Reference: J. D. M. Rennie, "A Bayesian 2-Mixture Model" (2005), equation 4.
+    """
+    return _log_pmf(*align(h, n, alpha, beta))

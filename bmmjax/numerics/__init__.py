@@ -1,0 +1,1 @@
+"""Special functions, exact arithmetic, shape buckets, and precision and device settings."""

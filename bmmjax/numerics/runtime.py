@@ -1,0 +1,56 @@
+"""Settings of the JAX runtime: precision, device, compiler options and the compilation cache."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import jax
+
+# XLA leaves half of an AVX-512 register idle unless told otherwise. Other hardware ignores this.
+WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
+
+_CACHE_BYTES = 1 << 29
+
+
+def current_device() -> jax.Device:
+    """The device on which this thread's computations run."""
+    chosen = jax.config.jax_default_device
+    return jax.local_devices(backend=chosen)[0] if chosen is None or isinstance(chosen, str) else chosen
+
+
+def worker_count(device: jax.Device) -> int:
+    """Threads that keep `device` busy: one a core, or enough to prepare data while an accelerator runs."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, 8 if device.platform == "cpu" else 4)
+
+
+@contextlib.contextmanager
+def double_precision(device: jax.Device | None = None) -> Iterator[None]:
+    """Compute in float64 in this thread alone, whatever the caller's settings."""
+    with (
+        jax.enable_x64(True),
+        jax.default_device(device or current_device()),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+    ):
+        yield
+
+
+def enable_compilation_cache(folder: str | os.PathLike[str] | None = None) -> Path:
+    """Keep compiled programs on disk, so that later processes start faster. Returns the folder.
+
+    Without a `folder`, a cache that JAX was already given stays as it is. Otherwise the cache is a
+    private per-user folder of at most 512 MB. This changes JAX's global settings, so the library
+    never calls it unasked.
+    """
+    if folder is None and jax.config.jax_compilation_cache_dir:
+        return Path(jax.config.jax_compilation_cache_dir)
+    from platformdirs import user_cache_path
+
+    path = user_cache_path("bmmjax") / "jax" if folder is None else Path(folder)
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    jax.config.update("jax_compilation_cache_dir", str(path))
+    jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    return path

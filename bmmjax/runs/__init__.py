@@ -1,0 +1,1 @@
+"""Host loops over compiled chunks: batching, stopping and progress."""
