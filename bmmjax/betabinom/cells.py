@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 # Coarsening keeps a count of successes or failures up to this size exact.
 _SMALL_COUNT = 4
+_SHORT_SERIES = 512
 
 
 class Cells(NamedTuple):
@@ -28,7 +29,8 @@ class Cells(NamedTuple):
 
     def total(self, values: NDArray | float) -> NDArray:
         """The sum of `values` over each series' observations."""
-        return np.bincount(self.series, self.count * values, len(self.offsets) - 1).astype(float)
+        sums = np.add.reduceat(np.append(self.count * values, 0), self.offsets[:-1])
+        return np.where(self.lengths > 0, sums, 0)
 
 
 class Block(NamedTuple):
@@ -37,6 +39,26 @@ class Block(NamedTuple):
     listed: Cells
     zero_trials: NDArray  # ascending
     zero_counts: NDArray  # (series, zero_trials)
+
+
+class Summary(NamedTuple):
+    """The scale of each series."""
+
+    observations: NDArray
+    trials: NDArray
+    rate: NDArray  # pooled, and strictly between 0 and 1
+    depth: NDArray  # the mean n over all trials, at least 1
+
+
+def summarise(block: Block) -> Summary:
+    listed = block.listed
+    observations, trials, squares = (
+        listed.total(listed.trials**power) + np.einsum("sn,n->s", block.zero_counts, block.zero_trials**power)
+        for power in range(3)
+    )
+    successes = np.clip(listed.total(listed.successes), 0.1, trials - 0.1)
+    rate = np.divide(successes, trials, out=np.full_like(trials, 0.5), where=trials > 0.2)
+    return Summary(observations, trials, rate, np.maximum(squares / np.maximum(trials, 1e-300), 1))
 
 
 def _group(series: NDArray, major: NDArray, minor: NDArray) -> tuple[NDArray, NDArray]:
@@ -78,17 +100,22 @@ def implicit_zero_block(nonzero: Cells, trials: NDArray, frequency: NDArray) -> 
     return Block(nonzero, trials.astype(float), counts)
 
 
-def _depth_bin(trials: NDArray, resolution: int) -> NDArray:
+def _depth_bin(trials: NDArray, resolution: NDArray | int) -> NDArray:
     return np.floor(np.log2(trials) * resolution)
 
 
 def _coarsen_listed(cells: Cells, resolution: int) -> Cells:
     h, n, count, series = cells.successes, cells.trials, cells.count, cells.series
-    depth = _depth_bin(n, resolution)
-    # On the arcsine scale a binomial has unit variance, so no bin is wider than a component can be.
-    rate = np.floor(2 * np.sqrt(resolution * np.exp2(depth / resolution)) * np.arcsin(np.sqrt(h / n)))
     rarer = np.minimum(h, n - h)
-    outcome = np.where(rarer <= _SMALL_COUNT, 2 * rarer + (h > rarer), 2 * _SMALL_COUNT + 2 + rate)
+    is_small = rarer <= _SMALL_COUNT
+    fineness = np.where(rarer <= 1, resolution, 2 * resolution)
+    depth = _depth_bin(n, fineness)
+    # On the arcsine scale a binomial has unit variance, so no bin is wider than a component can be.
+    rate = np.floor(2 * np.sqrt(fineness * np.exp2(depth / fineness)) * np.arcsin(np.sqrt(h / n)))
+    # In a short series single observations make the local optima, so they stay apart.
+    is_short = (cells.lengths <= _SHORT_SERIES)[series]
+    position = np.where(is_short, np.arange(len(h)) - cells.offsets[series], rate)
+    outcome = np.where(is_small, 2 * rarer + (h > rarer), 2 * _SMALL_COUNT + 2 + position)
     order, starts = _group(series, depth, outcome)
     total, hits, misses = (np.add.reduceat((count * x)[order], starts) for x in (1, h, n - h))
     hits /= total

@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from bmmjax.betabinom.cells import Summary
+
 # Proportions stop this fraction of a pad short of 0 and 1, which keeps every parameter finite.
 FLOOR = 1e-11
 # The fitter's derivatives lose their accuracy as α + β goes to 0, so that side stops sooner.
@@ -48,8 +50,8 @@ def component_count(point: Any) -> int:
     return (len(point) + 1) // 3
 
 
-def make_pads(n_components: int, observations: NDArray, mean: NDArray, depth: NDArray) -> Pads:
-    """Pads for series with these numbers of observations, pooled rates and typical trials."""
+def make_pads(n_components: int, summary: Summary) -> Pads:
+    observations, _, mean, depth = summary
     stick = 0.1 / np.maximum(observations, 1)
     low = [0.1 * np.minimum(mean, 1 / depth), 0.3 / depth, stick]
     high = [0.1 * np.minimum(1 - mean, 1 / depth), np.full_like(depth, 0.1), stick]
@@ -83,6 +85,22 @@ def encode(mixtures: Mixtures, pads: Pads) -> NDArray:
     sticks = np.divide(mixtures.weights[:-1], remaining, out=np.ones_like(remaining), where=remaining > 0)
     proportion = np.clip(np.concatenate([mixtures.mean, mixtures.overdispersion, sticks]), 0, 1)
     return np.log((proportion + pads.low) / (1 - proportion + pads.high))
+
+
+def widen(mixtures: Mixtures, n_components: int) -> Mixtures:
+    """Add empty components, so that a smaller mixture runs in a program compiled for `n_components`."""
+    index = np.minimum(np.arange(n_components), len(mixtures.weights) - 1)
+    weights, mean, overdispersion = (part[index] for part in mixtures)
+    weights[len(mixtures.weights) :] = 0
+    return Mixtures(weights, mean, overdispersion)
+
+
+def model_box(limits: tuple[NDArray, NDArray], sizes: NDArray, overdispersed: NDArray) -> tuple[NDArray, NDArray]:
+    """`limits`, closed on the coordinates that a problem does not have."""
+    lower, upper = limits
+    kind, component = np.divmod(np.arange(len(lower))[:, None], component_count(lower))
+    absent = (component + (kind == 2) >= sizes) | ((kind == 1) & ~overdispersed)
+    return lower, np.where(absent, lower, upper)
 
 
 def break_sticks(proportions: Proportions, sizes: Any) -> Any:

@@ -11,7 +11,8 @@ from jax import Array, lax
 
 from bmmjax.betabinom.newton_method import newton, propose
 from bmmjax.betabinom.objective import Batch, evaluate
-from bmmjax.numerics.runtime import WIDE_VECTORS
+from bmmjax.numerics.arrays import select
+from bmmjax.numerics.runtime import SHORT_LOOP_OPTIONS
 
 Optimizer = optax.GradientTransformation | None
 
@@ -117,14 +118,11 @@ def is_unfinished(progress: Progress, tolerance: Any, max_steps: Any) -> Any:
     return (progress.gain > tolerance) & (progress.steps < max_steps)
 
 
-@functools.partial(jax.jit, static_argnames="optimizer", compiler_options=WIDE_VECTORS)
+@functools.partial(jax.jit, static_argnames="optimizer", compiler_options=SHORT_LOOP_OPTIONS)
 def descend(progress: Progress, batch: Batch, goal: Goal, optimizer: Optimizer) -> Progress:
     """Take steps on the unfinished problems until `goal` says to pause."""
     driver = _driver(optimizer)
     extra = {"lower": goal.lower, "upper": goal.upper, "objective": _line_search_objective(batch, goal)}
-
-    def select(condition: Array, chosen: Any, other: Any) -> Any:
-        return jax.tree.map(lambda a, b: jnp.where(condition, a, b).astype(b.dtype), chosen, other)
 
     def step(carry: tuple[Progress, Array]) -> tuple[Progress, Array]:
         old, count = carry

@@ -8,7 +8,7 @@ import optax
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from bmmjax.numerics.arrays import fold
+from bmmjax.numerics.arrays import fold, select
 
 _AT_BOUND = 1e-12
 _SUFFICIENT_DECREASE = 1e-4
@@ -23,6 +23,7 @@ class NewtonState(NamedTuple):
     slope: Array  # the gradient times the step
     radius: Array
     gain: Array  # the decrease still expected: stop when it is small
+    on_detour: Array  # the step failed, and a second one from its end is being tried
 
 
 def _dot(a: Array, b: Array) -> Array:
@@ -60,7 +61,7 @@ def propose(gradient: Array, hessian: Array, radius: Array, below: Array, above:
     identity = _identity(gradient)
     frozen = ((below > -_AT_BOUND) & (gradient >= 0)) | ((above < _AT_BOUND) & (gradient <= 0))
     # Damping by the gradient holds flat directions to the radius, and vanishes at an optimum.
-    damping = 0.1 * jnp.abs(gradient) / radius[None]
+    damping = 0.3 * jnp.abs(gradient) / radius[None]
     diagonal = jnp.abs(fold(jnp.add, jnp.where(identity, hessian, 0))) + damping
     scale = lax.rsqrt(jnp.where(diagonal > 0, diagonal, 1))
     matrix = (hessian + jnp.where(identity, damping[None], 0)) * scale[None] * scale[:, None]
@@ -83,29 +84,36 @@ def propose(gradient: Array, hessian: Array, radius: Array, below: Array, above:
 
 def _advance(
     state: NewtonState, point: Array, value: Array, gradient: Array, hessian: Array, room: tuple[Array, Array]
-) -> NewtonState:
-    """Step on from `point` if it was good enough, and otherwise shorten the step that led to it."""
+) -> tuple[Array, NewtonState]:
+    """The next point: on from a good `point`, round a promising one, or back from a bad one."""
     change = value - state.value
     accepted = change <= _SUFFICIENT_DECREASE * state.slope
     length = _longest(state.step)
     radius = jnp.where(change < 0.25 * state.slope, jnp.maximum(state.radius, 2 * length), state.radius)
-    step, gain = propose(gradient, hessian, radius, *room)
-    onward = NewtonState(point, value, step, _dot(gradient, step), radius, gain)
+    shorter = jnp.where(length > 0, jnp.minimum(state.radius, 0.5 * length), radius)
+    step, gain = propose(gradient, hessian, jnp.where(accepted, radius, shorter), *room)
+    slope, direct = _dot(gradient, step), jnp.zeros_like(state.on_detour)
+    onward = NewtonState(point, value, step, slope, radius, gain, direct)
+
+    # A long step leaves the floor of a curved valley, and one more usually lands further down it.
+    detour = ~accepted & ~state.on_detour & (change < -slope)
 
     parabola = state.slope / (2 * (state.slope - change))
-    shrink = jnp.where(parabola > 0.1, jnp.minimum(parabola, 0.5), 0.1)
+    shrink = jnp.where(parabola > 0.15, jnp.minimum(parabola, 0.5), 0.15)
     slope = shrink * state.slope
-    radius = jnp.where(length > 0, jnp.minimum(state.radius, jnp.maximum(2 * shrink, 0.5) * length), radius)
-    back = NewtonState(state.origin, state.value, shrink[None] * state.step, slope, radius, -slope)
-    return jax.tree.map(lambda a, b: jnp.where(jnp.broadcast_to(accepted, a.shape), a, b), onward, back)
+    back = NewtonState(state.origin, state.value, shrink[None] * state.step, slope, shorter, -slope, direct)
+
+    target = select(accepted | detour, point + step, back.origin + back.step)
+    return target, select(accepted, onward, select(detour, state._replace(on_detour=detour), back))
 
 
-def newton(radius: float = 2.0, *, batched: bool = False) -> optax.GradientTransformationExtraArgs:
+def newton(radius: float = 1.5, *, batched: bool = False) -> optax.GradientTransformationExtraArgs:
     """Newton's method for minimisation, safe far from an optimum and on a boundary.
 
-    The step solves (H + E + diag(|g|) / 10r) d = −g, where E is zero if H is positive definite and
+    The step solves (H + E + 0.3 diag(|g|) / r) d = −g, where E is zero if H is positive definite and
     otherwise makes it so, and no coordinate moves further than the trust radius r. If the next value
-    is not lower, the next update goes back along that step. `state.origin` is always the best point
+    is not lower, the method tries one more step from there where that looks promising, and
+    otherwise goes back along the first. `state.origin` is always the best point
     so far, `state.value` its value, and `state.gain` the decrease that is still expected.
 
     `update(grads, state, params, *, value, hessian, lower=None, upper=None)` takes `params` as any
@@ -130,7 +138,7 @@ def newton(radius: float = 2.0, *, batched: bool = False) -> optax.GradientTrans
     >>> [round(float(coordinate), 3) for coordinate in x]
     [1.0, 1.0]
 
-    Reference: P. E. Gill, W. Murray and M. H. Wright, "Practical Optimization" (1981), section 4.4.2.
+    E is the modification of Gill and Murray's Cholesky factorisation.
     """
 
     def flatten(tree: Any) -> Array:
@@ -139,7 +147,7 @@ def newton(radius: float = 2.0, *, batched: bool = False) -> optax.GradientTrans
     def init(params: Any) -> NewtonState:
         point = flatten(params)
         infinity, zero, start = (jnp.full(point.shape[1:], x, point.dtype) for x in (jnp.inf, 0, radius))
-        return NewtonState(point, infinity, jnp.zeros_like(point), zero, start, infinity)
+        return NewtonState(point, infinity, jnp.zeros_like(point), zero, start, infinity, zero > 0)
 
     def update(
         grads: Any,
@@ -156,8 +164,8 @@ def newton(radius: float = 2.0, *, batched: bool = False) -> optax.GradientTrans
         below = (-jnp.inf if lower is None else flatten(lower)) - point
         above = (jnp.inf if upper is None else flatten(upper)) - point
         matrix = hessian if batched else _as_matrix(hessian, params)
-        state = _advance(state, point, jnp.asarray(value, point.dtype), flatten(grads), matrix, (below, above))
-        updates = (state.origin - point) + state.step
+        target, state = _advance(state, point, jnp.asarray(value, point.dtype), flatten(grads), matrix, (below, above))
+        updates = target - point
         return updates if batched else ravel_pytree(params)[1](updates), state
 
     return optax.GradientTransformationExtraArgs(init, update)  # type: ignore[arg-type]

@@ -31,7 +31,7 @@ class Strips(NamedTuple):
 class Batch(NamedTuple):
     """As many problems as there are lanes."""
 
-    store: Array  # (3, cells): successes, trials, count
+    store: Array  # (cells, 3): successes, trials, count
     strips: Strips
     pads: Pads
     limits: tuple[Array, Array]
@@ -126,8 +126,8 @@ def _sum_cells(batch: Batch, proportions: Proportions) -> _Sums:
 
     def add_row(row: Array, sums: _Sums) -> _Sums:
         # The store ends with a cell of count 0, which lanes read once their strip runs out.
-        index = jnp.where(row < length, start + row, batch.store.shape[1] - 1)
-        cells = batch.store.at[:, index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        index = jnp.where(row < length, start + row, len(batch.store) - 1)
+        cells = batch.store.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False).T
         return jax.tree.map(jnp.add, sums, _cell_terms(components, cells, batch.overdispersed))
 
     shapes = [(), (), (d,), (d, d), (k,), (k,), (k,)]

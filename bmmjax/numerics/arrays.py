@@ -2,8 +2,13 @@
 
 import functools
 from collections.abc import Callable
+from typing import TypeVar
 
+import jax
+import jax.numpy as jnp
 from jax import Array
+
+Tree = TypeVar("Tree")
 
 
 def fold(combine: Callable[[Array, Array], Array], x: Array) -> Array:
@@ -12,3 +17,10 @@ def fold(combine: Callable[[Array, Array], Array], x: Array) -> Array:
     XLA on a CPU vectorises this along the remaining axes, which it does not do for a reduction.
     """
     return functools.reduce(combine, list(x))
+
+
+def select(condition: Array, chosen: Tree, other: Tree) -> Tree:
+    """`jnp.where` over pytrees whose leaves end in the axes of `condition`. Keeps the types of `other`."""
+    return jax.tree.map(
+        lambda a, b: jnp.where(jnp.broadcast_to(condition, b.shape), a, b).astype(b.dtype), chosen, other
+    )

@@ -7,8 +7,13 @@ from pathlib import Path
 
 import jax
 
-# XLA leaves half of an AVX-512 register idle unless told otherwise. Other hardware ignores this.
-WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
+# For programs that are many short loops and are run from several threads. A GPU ignores these.
+SHORT_LOOP_OPTIONS = {
+    # XLA otherwise leaves half of an AVX-512 register idle.
+    "xla_cpu_prefer_vector_width": 512,
+    # Handing a loop of a few microseconds to another core costs more than the loop.
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
 
 _CACHE_BYTES = 1 << 29
 

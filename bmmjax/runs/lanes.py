@@ -1,6 +1,8 @@
 """Run any number of fitting problems through one compiled shape."""
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Sequence
+from concurrent.futures import CancelledError
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -15,7 +17,9 @@ from bmmjax.betabinom.objective import Batch, Strips
 # A call returns after about this many cells a lane, so that Ctrl-C is heard.
 _ROWS_A_CALL = 20_000
 
-STATS = []
+# A step, with its set-up, costs about as much as this many rows of cells.
+_STEP_IN_ROWS = 12
+
 T = TypeVar("T")
 
 
@@ -27,6 +31,7 @@ class Engine(NamedTuple):
     capacity: int  # cells in the store
     optimizer: Optimizer
     max_steps: int
+    cancelled: threading.Event
 
 
 class Store(NamedTuple):
@@ -60,35 +65,35 @@ def take(tree: T, index: NDArray) -> T:
     return jax.tree.map(lambda x: x.take(index, axis=-1), tree)
 
 
-def upload(cells: Cells, capacity: int) -> Store:
-    padded = np.zeros((3, capacity))
-    for row, values in zip(padded, cells[:3], strict=True):
-        row[: len(values)] = values
-    return Store(jax.device_put(padded), cells.offsets)
+def upload(levels: Sequence[Cells], capacity: int) -> list[Store]:
+    """Put several versions of the same series on the device, in one array."""
+    # On a CPU, JAX adopts an aligned array without a copy, and untouched pages cost nothing.
+    raw = np.zeros(3 * capacity + 8)
+    padded = raw[-raw.ctypes.data % 64 // 8 :][: 3 * capacity].reshape(capacity, 3)
+    firsts = np.cumsum([0, *(len(cells.count) for cells in levels)])
+    for cells, first, last in zip(levels, firsts[:-1], firsts[1:], strict=True):
+        np.stack(cells[:3], axis=1, out=padded[first:last])
+    on_device = jax.device_put(padded, may_alias=True)
+    return [Store(on_device, cells.offsets + first) for cells, first in zip(levels, firsts, strict=False)]
 
 
-def _groups(lengths: NDArray, lanes: int) -> Iterator[slice]:
-    """Cut problems, longest first, into calls. Uneven ones leave spare lanes to share the long ones."""
-    start = 0
-    while start < len(lengths):
-        last = min(start + lanes, len(lengths)) - 1
-        size = lanes if lengths[last] >= 0.7 * lengths[start] else lanes // 2
-        yield slice(start, start + size)
-        start += size
+def _plan_call(lengths: NDArray, lanes: int) -> tuple[int, int]:
+    """How many of these problems, longest first, to run together, and the rows of a strip."""
+    lengths = np.maximum(lengths[:lanes], 1)
+    to_fit_all = lengths.sum() / lanes * np.array([1.05, 1.15, 1.3, 1.6])
+    rows = np.ceil([*(lengths[0] / np.array([1, 1.4, 2, 3, 4, 6])), lengths[-1], *to_fit_all])
+    counts = (np.cumsum(np.ceil(lengths / rows[:, None]), axis=1) <= lanes).sum(axis=1)
+    cells = np.append(0, np.cumsum(lengths))[counts]
+    best = np.argmax(cells / (rows + _STEP_IN_ROWS))
+    return int(counts[best]), int(rows[best])
 
 
-def _cut_strips(first: NDArray, lengths: NDArray, lanes: int) -> Strips:
-    """Share the lanes among problems, so that the longest strip is about as short as it can be."""
-    shortest = max(1, -(-lengths.sum() // lanes))
-    options = np.append(np.ceil(shortest * np.array([1, 1.1, 1.25, 1.5, 2, 3])), lengths.max(initial=1))
-    needed = np.ceil(lengths / options[:, None]).astype(np.int64)
-    choice = np.argmin(np.where(needed.sum(axis=1) <= lanes, options, np.inf))
-    rows, shares = int(options[choice]), needed[choice]
-
-    strips = np.zeros((3, lanes), np.int32)
-    strips[0] = lanes - 1
+def _cut_strips(first: NDArray, lengths: NDArray, rows: int, lanes: int) -> Strips:
+    shares = -(-lengths // rows)
     owner = np.repeat(np.arange(len(lengths)), shares)
     skipped = rows * (np.arange(len(owner)) - (np.cumsum(shares) - shares)[owner])
+    strips = np.zeros((3, lanes), np.int32)
+    strips[0] = lanes - 1
     strips[:, : len(owner)] = owner, first[owner] + skipped, np.minimum(rows, lengths[owner] - skipped)
     return Strips(*strips)
 
@@ -108,24 +113,28 @@ def maximise(engine: Engine, store: Store, pads: Pads, problems: Problems, overd
     first, lengths = store.offsets[problems.series], np.diff(store.offsets)[problems.series]
     limits = box(pads)
 
-    def run(chosen: NDArray, is_last: bool) -> None:
-        strips = _cut_strips(first[chosen], lengths[chosen], engine.lanes)
+    def run(chosen: NDArray, rows: int) -> None:
+        if engine.cancelled.is_set():
+            raise CancelledError
+        strips = _cut_strips(first[chosen], lengths[chosen], rows, engine.lanes)
         filled = np.append(chosen, np.full(engine.lanes - len(chosen), chosen[0]))
         lane_progress, lane = take((progress, problems), filled)
         lane_progress.gain[len(chosen) :] = 0
         batch = Batch(store.cells, strips, *take((pads, limits), lane.series), lane.sizes, overdispersed)
-        rows = max(1, int(strips.length.max()))
-        pause_at = 0 if is_last and rows < 4 else len(chosen) // 2
+        # Sharing the lanes out again is only worth a pause when there is work to share.
+        pause_at = 0 if len(chosen) < engine.lanes / 4 and rows < 6 else int(0.6 * len(chosen))
         goal = Goal(lane.lower, lane.upper, lane.tolerance, engine.max_steps, 1 + _ROWS_A_CALL // rows, pause_at)
         result = descend(lane_progress, batch, goal, engine.optimizer)
-        it=int((np.asarray(result.steps)-lane_progress.steps).max());STATS.append((it,it*rows*engine.lanes,((np.asarray(result.steps)-lane_progress.steps)[:len(chosen)]*lengths[chosen]).sum()))
         for whole, part in zip(jax.tree.leaves(progress), jax.tree.leaves(result), strict=True):
             whole[..., chosen] = np.asarray(part)[..., : len(chosen)]
 
     waiting = np.argsort(-lengths, kind="stable")
     while len(waiting):
-        for group in _groups(lengths[waiting], engine.lanes):
-            run(waiting[group], len(waiting) <= engine.lanes)
+        done = 0
+        while done < len(waiting):
+            count, rows = _plan_call(lengths[waiting[done : done + engine.lanes]], engine.lanes)
+            run(waiting[done : done + count], rows)
+            done += count
         waiting = waiting[is_unfinished(progress, problems.tolerance, engine.max_steps)[waiting]]
     converged = (progress.gain <= problems.tolerance) & np.isfinite(progress.best_value)
     return Solutions(progress.best_point, -progress.best_value, progress.entropy, converged, progress.steps)

@@ -1,0 +1,99 @@
+"""Fitted mixtures in their final form: ordered, with their boundaries named. NumPy only."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bmmjax.betabinom.cells import Summary
+from bmmjax.betabinom.coordinates import FLOOR, Proportions, break_sticks, component_count
+
+BOUNDARIES = np.array(["empty", "zero", "all", "single", "binomial", "interior"])
+
+# An effect on the data below this size counts as none.
+_NEGLIGIBLE = 1e-5
+
+
+class Model(NamedTuple):
+    n_components: int
+    overdispersed: bool = True
+
+    @property
+    def n_parameters(self) -> int:
+        return (3 if self.overdispersed else 2) * self.n_components - 1
+
+
+class Components(NamedTuple):
+    """Arrays of shape (series, K)."""
+
+    weights: NDArray
+    alpha: NDArray
+    beta: NDArray
+
+    @property
+    def mean(self) -> NDArray:
+        return self.alpha / (self.alpha + self.beta)
+
+    @property
+    def overdispersion(self) -> NDArray:
+        return 1 / (1 + self.alpha + self.beta)
+
+
+class Fits(NamedTuple):
+    """One model fitted to several series, which run along the first axis."""
+
+    components: Components
+    boundary: NDArray  # positions in BOUNDARIES
+    converged: NDArray
+    steps: NDArray
+    log_likelihood: NDArray
+    entropy: NDArray
+    observations: NDArray
+
+
+def to_components(proportions: Proportions, sizes: NDArray, n_components: int) -> Components:
+    """The first `n_components` components. One that is not in use copies the last that is."""
+    k = component_count(proportions.value)
+    size = proportions.complement[k : 2 * k] / proportions.value[k : 2 * k]
+    source = np.minimum(np.arange(n_components)[:, None], sizes - 1)
+    alpha, beta = (np.take_along_axis(side[:k] * size, source, 0).T for side in proportions[:2])
+    return Components(break_sticks(proportions, sizes)[:n_components].T, alpha, beta)
+
+
+def _is_all_or_nothing(components: Components) -> NDArray:
+    return components.alpha + components.beta < _NEGLIGIBLE
+
+
+def separate_spikes(components: Components, summary: Summary) -> tuple[Components, NDArray]:
+    """Where a component is to spare, turn one whose rates are all 0 or 1 into two spikes.
+
+    The likelihood cannot tell the two forms apart. Also returns the series that changed.
+    """
+    weights, alpha, beta = (part.copy() for part in components)
+    both = _is_all_or_nothing(components) & (weights > 0)
+    changed = np.flatnonzero(both.any(axis=1) & (weights == 0).any(axis=1))
+    old, new = (changed, both[changed].argmax(axis=1)), (changed, weights[changed].argmin(axis=1))
+    weights[new] = weights[old] * components.mean[old]
+    weights[old] -= weights[new]
+    alpha[old] = beta[new] = FLOOR
+    alpha[new] = beta[old] = summary.depth[changed]
+    return Components(weights, alpha, beta), changed
+
+
+def order_by_mean(components: Components) -> Components:
+    order = np.lexsort((-components.weights, components.mean), axis=1)
+    return Components(*(np.take_along_axis(part, order, 1) for part in components))
+
+
+def name_boundaries(components: Components, summary: Summary) -> NDArray:
+    """The first of BOUNDARIES that describes each component."""
+    weights, alpha, beta = components
+    members, trials = weights * summary.observations[:, None], summary.trials[:, None]
+    holds = [
+        members < _NEGLIGIBLE,
+        trials * alpha < _NEGLIGIBLE * (alpha + beta),
+        (trials * beta < _NEGLIGIBLE * (alpha + beta)) | _is_all_or_nothing(components),
+        members < 1.5,
+        components.overdispersion * summary.depth[:, None] < _NEGLIGIBLE,
+    ]
+    return np.select(holds, range(len(holds)), len(holds)).astype(np.int8)

@@ -1,0 +1,117 @@
+"""Cut many series into blocks that bound the memory, and work on the blocks in parallel."""
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, Protocol, TypeVar
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from bmmjax.betabinom.cells import Block
+from bmmjax.betabinom.descent import Optimizer
+from bmmjax.betabinom.results import Fits, Model
+from bmmjax.numerics.runtime import current_device, double_precision, worker_count
+from bmmjax.runs.lanes import Engine
+from bmmjax.runs.progress import progress_bar
+from bmmjax.runs.search import Effort, fit_models
+from bmmjax.runs.workspace import Workspace
+
+Result = TypeVar("Result")
+
+# Sizes for a CPU, chosen so that a row of lanes stays in its cache. An accelerator takes more.
+_SMALL_LANES, _SMALL_CAPACITY, _FEW_SERIES = 64, 1 << 15, 16
+_LANES, _CAPACITY, _BLOCK_SERIES, _BLOCK_LISTED = 256, 1 << 22, 8192, 1 << 17
+_ACCELERATOR_FACTOR = 32
+
+
+class SeriesSource(Protocol):
+    """Series of counts that can be read a range at a time."""
+
+    @property
+    def listed_sizes(self) -> NDArray:
+        """An upper bound on each series' listed cells."""
+
+    @property
+    def zero_width(self) -> int:
+        """The number of cells that hold a series' implicit zeros."""
+
+    def block(self, first: int, last: int) -> Block: ...
+
+
+class Settings(NamedTuple):
+    """The user's choices. None means the default."""
+
+    optimizer: Optimizer = None
+    n_starts: int | None = None
+    max_iter: int | None = None
+    tol: float | None = None
+    seed: int = 0
+    progress: bool | None = False
+
+
+def _edges(source: SeriesSource, factor: int) -> NDArray:
+    """Where blocks begin and end. They are of about equal cost, and the same on any number of cores."""
+    listed = source.listed_sizes
+    cost = np.maximum(listed / _BLOCK_LISTED, 2.5 * (listed + source.zero_width) / _CAPACITY)
+    total = np.cumsum(np.maximum(cost, 1 / _BLOCK_SERIES)) / factor
+    count = 1 if total[-1] < 0.1 else 2 * int(np.ceil(total[-1] / 2))
+    inner = np.searchsorted(total, total[-1] * np.arange(1, count) / count, side="right")
+    return np.unique([0, *inner, len(listed)])
+
+
+def _make_engine(
+    block: Block, n_series: int, factor: int, n_components: int, settings: Settings, cancelled: threading.Event
+) -> Engine:
+    # Each coarser level at most adds half as much again.
+    cells = 7 * (len(block.listed.count) + block.zero_counts.size) // 4 + 1
+    if cells <= _SMALL_CAPACITY and n_series <= _FEW_SERIES:
+        lanes, capacity = _SMALL_LANES * factor, _SMALL_CAPACITY
+    else:
+        lanes, capacity = _LANES * factor, max(_CAPACITY * factor, 1 << cells.bit_length())
+    max_steps = settings.max_iter or (300 if settings.optimizer is None else 5000)
+    return Engine(n_components, lanes, capacity, settings.optimizer, max_steps, cancelled)
+
+
+def choose_effort(n_series: int, settings: Settings) -> Effort:
+    """A few series can afford a more thorough search than a vocabulary."""
+    is_few = n_series <= _FEW_SERIES
+    tolerance = settings.tol or (1e-9 if is_few and settings.optimizer is None else 1e-6)
+    search_tolerance = max(tolerance, 1e-5 if is_few else 1e-3)
+    return Effort(settings.n_starts, 48 if is_few else 4, search_tolerance, tolerance, settings.seed)
+
+
+def map_blocks(
+    work: Callable[[Workspace, int], Result], source: SeriesSource, n_components: int, settings: Settings
+) -> Result:
+    """Call `work(workspace, first series)` on every block, and join the arrays that it returns."""
+    device, cancelled = current_device(), threading.Event()
+    factor = 1 if device.platform == "cpu" else _ACCELERATOR_FACTOR
+    edges = _edges(source, factor)
+
+    def run(first: int, last: int) -> Result:
+        with double_precision(device):
+            block = source.block(first, last)
+            engine = _make_engine(block, edges[-1], factor, n_components, settings, cancelled)
+            result = work(Workspace(block, engine), first)
+        advance(last - first)
+        return result
+
+    with progress_bar("Fitting", edges[-1], settings.progress) as advance:
+        if len(edges) == 2:
+            return run(*edges)
+        pool = ThreadPoolExecutor(worker_count(device))
+        try:
+            parts = list(pool.map(run, edges[:-1], edges[1:]))
+        finally:
+            cancelled.set()
+            pool.shutdown(cancel_futures=True)
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
+
+
+def fit_series(source: SeriesSource, models: Sequence[Model], settings: Settings) -> dict[Model, Fits]:
+    """Fit every model to every series."""
+    effort = choose_effort(len(source.listed_sizes), settings)
+    largest = max(model.n_components for model in models)
+    return map_blocks(lambda space, first: fit_models(space, models, effort), source, largest, settings)

@@ -1,0 +1,24 @@
+"""A progress bar on standard error."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+
+
+@contextlib.contextmanager
+def progress_bar(label: str, total: int, show: bool | None) -> Iterator[Callable[[int], None]]:
+    """Yields a function that advances the bar. `show=None` shows it on a terminal and in a notebook."""
+    if show is None:
+        show = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    if not show:
+        yield lambda done: None
+        return
+
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    console = Console(stderr=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=console, transient=console.is_interactive, redirect_stdout=False) as bar:
+        task = bar.add_task(label, total=total)
+        yield lambda done: bar.advance(task, done)

@@ -1,0 +1,100 @@
+"""One block of series on the device, at several levels of detail."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import gammaln
+
+from bmmjax.betabinom import coordinates
+from bmmjax.betabinom.cells import Block, Cells, coarse_cells, exact_cells, summarise
+from bmmjax.betabinom.coordinates import Mixtures, Proportions
+from bmmjax.betabinom.likelihood import Params, mixture_log_pmf
+from bmmjax.betabinom.results import Components
+from bmmjax.runs.lanes import Engine, Problems, Solutions, maximise, take, upload
+
+_RESOLUTIONS = (8, 1)
+_FEWEST_CELLS_TO_COARSEN = 64
+# The fitter's value is good to about 1e-15 a trial. Deeper series are scored again by `log_pmf`.
+_ROUNDING_A_TRIAL = 2e-15
+_DEEP = 2e5
+_RESCORING_CHUNK = 8192
+
+
+class Starts(NamedTuple):
+    """Points to climb from, with the series and the number of components in use of each."""
+
+    series: NDArray
+    sizes: NDArray
+    point: NDArray
+
+
+def _levels(block: Block) -> list[Cells]:
+    """The cells from coarsest to exact. A level is kept only where it at least halves the work."""
+    levels = [exact_cells(block)]
+    if levels[0].lengths.mean() > _FEWEST_CELLS_TO_COARSEN:
+        for resolution in _RESOLUTIONS:
+            coarse = coarse_cells(block, resolution)
+            if 2 * len(coarse.count) <= len(levels[0].count):
+                levels.insert(0, coarse)
+    return levels
+
+
+def _unit_weight(block: Block) -> NDArray:
+    """The mean count of each series' listed cells, where that is below 1."""
+    cells = block.listed
+    return np.where(cells.lengths > 0, np.minimum(cells.total(1.0) / np.maximum(cells.lengths, 1), 1), 1)
+
+
+class Workspace:
+    """The data and coordinates that every fit of one block shares."""
+
+    def __init__(self, block: Block, engine: Engine) -> None:
+        # Tolerances and starts take an observation to weigh at least 1, so lighter ones are scaled up.
+        self.unit = _unit_weight(block)
+        block = block._replace(listed=block.listed._replace(count=block.listed.count / self.unit[block.listed.series]))
+        self.engine, self.listed, self.summary = engine, block.listed, summarise(block)
+        self.levels = _levels(block)
+        self.stores = upload(self.levels, engine.capacity)
+        self.pads = coordinates.make_pads(engine.n_components, self.summary)
+        self.limits = coordinates.box(self.pads)
+        self.n_series = len(self.listed.lengths)
+        self.rounding = _ROUNDING_A_TRIAL * self.summary.trials
+
+    def encode(self, mixtures: Mixtures, series: NDArray) -> NDArray:
+        return coordinates.encode(coordinates.widen(mixtures, self.engine.n_components), take(self.pads, series))
+
+    def decode(self, point: NDArray, series: NDArray) -> Proportions:
+        return coordinates.decode(point, *take((self.pads, self.limits), series))
+
+    def problems(self, starts: Starts, overdispersed: bool, tolerance: float) -> Problems:
+        """`starts` with the whole box of their model."""
+        # Single trials say nothing about overdispersion.
+        is_free = overdispersed & (self.summary.depth[starts.series] > 1)
+        box = coordinates.model_box(take(self.limits, starts.series), starts.sizes, is_free)
+        return Problems(*starts, *box, tolerance + self.rounding[starts.series])
+
+    def maximise(self, problems: Problems, overdispersed: bool, level: int = -1) -> Solutions:
+        return maximise(self.engine, self.stores[level], self.pads, problems, overdispersed)
+
+    def log_coefficients(self) -> NDArray:
+        """Each series' sum of ln C(n, h), which the fitter leaves out."""
+        h, n = self.listed.successes, self.listed.trials
+        return self.listed.total(gammaln(n + 1) - gammaln(h + 1) - gammaln(n - h + 1))
+
+    def deep_series(self) -> NDArray:
+        return np.flatnonzero(self.summary.depth > _DEEP)
+
+    def exact_log_likelihood(self, components: Components, series: NDArray) -> NDArray:
+        """The log-likelihood of some series by `log_pmf`, which is slower and exact at any depth."""
+        cells, totals = self.levels[-1], np.zeros(self.n_series)
+        owner = cells.series
+        wanted = np.flatnonzero(np.isin(owner, series))
+        for first in range(0, len(wanted), _RESCORING_CHUNK):
+            chunk = wanted[first : first + _RESCORING_CHUNK]
+            filled = np.resize(chunk, _RESCORING_CHUNK)
+            params = Params(*(part[owner[filled]] for part in components))
+            terms = jax.device_get(mixture_log_pmf(params, cells.successes[filled], cells.trials[filled]))
+            totals += np.bincount(owner[chunk], cells.count[chunk] * terms[: len(chunk)], self.n_series)
+        return totals[series]
