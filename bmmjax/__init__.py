@@ -1,0 +1,36 @@
+"""Bayesian mixture models in JAX. Names load on first use, so that importing the package is quick."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bmmjax import betabinom as betabinom
+    from bmmjax.estimators.beta_binomial import BetaBinomialMixture as BetaBinomialMixture
+    from bmmjax.estimators.many import MixtureFits as MixtureFits
+    from bmmjax.estimators.many import compare_models as compare_models
+    from bmmjax.estimators.many import fit_many as fit_many
+    from bmmjax.numerics.runtime import enable_compilation_cache as enable_compilation_cache
+
+__version__ = "0.1.0"
+
+_SUBPACKAGES = ("betabinom",)
+_HOMES = {
+    "BetaBinomialMixture": "estimators.beta_binomial",
+    "MixtureFits": "estimators.many",
+    "compare_models": "estimators.many",
+    "enable_compilation_cache": "numerics.runtime",
+    "fit_many": "estimators.many",
+}
+__all__ = [*_SUBPACKAGES, *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return importlib.import_module(f"bmmjax.{name}")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"bmmjax.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'bmmjax' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -20,7 +20,7 @@ class Cells(NamedTuple):
 
     @property
     def lengths(self) -> NDArray:
-        return np.diff(self.offsets)
+        return self.offsets[1:] - self.offsets[:-1]
 
     @property
     def series(self) -> NDArray:

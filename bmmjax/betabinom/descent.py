@@ -1,7 +1,6 @@
 """The compiled loop that drives a batch of problems with an optax optimiser."""
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -45,31 +44,37 @@ class _AdaptedState(NamedTuple):
     gain: Array
 
 
-def _line_search_objective(batch: Batch, goal: Goal) -> Callable[[Array, Array], Array]:
-    """One problem's objective, for a line search. Under `vmap` all problems are evaluated together."""
+@jax.jit  # keeps constants inside, since `custom_vmap` cannot take them mapped
+def _evaluate_in_box(points: Array, batch: Batch, lower: Array, upper: Array) -> tuple[Array, Array]:
+    """Values and gradients at (problems, coordinates), held constant outside the box."""
+    inside = jnp.clip(points.T, lower, upper)
+    result = evaluate(inside, batch)
+    return result.value, jnp.where(inside == points.T, result.gradient, 0).T
 
-    def together(points: Array) -> tuple[Array, Array]:
-        inside = jnp.clip(points.T, goal.lower, goal.upper)
-        result = evaluate(inside, batch)
-        return result.value, jnp.where(inside == points.T, result.gradient, 0).T
 
-    @jax.custom_batching.custom_vmap
-    def value_and_gradient(point: Array, problem: Array) -> tuple[Array, Array]:
-        values, gradients = together(jnp.broadcast_to(point, goal.lower.T.shape))
-        return values[problem], gradients[problem]
+@jax.custom_batching.custom_vmap
+def _evaluate_one(point: Array, problem: Array, shared: tuple[Batch, Array, Array]) -> tuple[Array, Array]:
+    values, gradients = _evaluate_in_box(jnp.broadcast_to(point, shared[1].T.shape), *shared)
+    return values[problem], gradients[problem]
 
-    value_and_gradient.def_vmap(lambda size, batched, points, problems: (together(points), (True, True)))
 
-    @jax.custom_jvp
-    def objective(point: Array, problem: Array) -> Array:
-        return value_and_gradient(point, problem)[0]
+@_evaluate_one.def_vmap
+def _evaluate_all(size: int, is_batched: list[Any], points: Array, problems: Array, shared: Any) -> Any:
+    """Mapped over all problems, one evaluation of the batch serves them all."""
+    # Under a mapped `cond`, JAX also broadcasts what the problems share. XLA cancels this with it.
+    shared = jax.tree.map(lambda x, batched: x[0] if batched else x, shared, is_batched[2])
+    return _evaluate_in_box(points, *shared), (True, True)
 
-    @objective.defjvp
-    def objective_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
-        value, gradient = value_and_gradient(*primals)
-        return value, gradient @ tangents[0]
 
-    return objective
+@jax.custom_jvp
+def _line_search_objective(point: Array, problem: Array, shared: Any) -> Array:
+    return _evaluate_one(point, problem, shared)[0]
+
+
+@_line_search_objective.defjvp
+def _line_search_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
+    value, gradient = _evaluate_one(*primals)
+    return value, gradient @ tangents[0]
 
 
 def _adapt(optimizer: optax.GradientTransformation) -> optax.GradientTransformationExtraArgs:
@@ -83,7 +88,10 @@ def _adapt(optimizer: optax.GradientTransformation) -> optax.GradientTransformat
         grads: Array, state: _AdaptedState, points: Array, *, value: Array, hessian: Array, **extra: Any
     ) -> tuple[Array, _AdaptedState]:
         def update_one(grad: Array, inner: Any, point: Array, problem: Array, known: dict[str, Array]) -> Any:
-            value_fn = functools.partial(_call, extra["objective"], problem)
+            # A line search insists that its objective take every extra argument.
+            def value_fn(point: Array, hessian: Array | None = None) -> Array:
+                return _line_search_objective(point, problem, (extra["batch"], lower, upper))
+
             return optimizer.update(grad, inner, point, grad=grad, value_fn=value_fn, **known)
 
         lower, upper = extra["lower"], extra["upper"]
@@ -98,10 +106,6 @@ def _adapt(optimizer: optax.GradientTransformation) -> optax.GradientTransformat
         return jnp.clip(updates, below, above), _AdaptedState(inner, gain)
 
     return optax.GradientTransformationExtraArgs(init, update)  # type: ignore[arg-type]
-
-
-def _call(objective: Callable[[Array, Array], Array], problem: Array, point: Array) -> Array:
-    return objective(point, problem)
 
 
 def _driver(optimizer: Optimizer) -> optax.GradientTransformationExtraArgs:
@@ -122,7 +126,7 @@ def is_unfinished(progress: Progress, tolerance: Any, max_steps: Any) -> Any:
 def descend(progress: Progress, batch: Batch, goal: Goal, optimizer: Optimizer) -> Progress:
     """Take steps on the unfinished problems until `goal` says to pause."""
     driver = _driver(optimizer)
-    extra = {"lower": goal.lower, "upper": goal.upper, "objective": _line_search_objective(batch, goal)}
+    extra = {"lower": goal.lower, "upper": goal.upper, "batch": batch}
 
     def step(carry: tuple[Progress, Array]) -> tuple[Progress, Array]:
         old, count = carry

@@ -75,8 +75,8 @@ def separate_spikes(components: Components, summary: Summary) -> tuple[Component
     old, new = (changed, both[changed].argmax(axis=1)), (changed, weights[changed].argmin(axis=1))
     weights[new] = weights[old] * components.mean[old]
     weights[old] -= weights[new]
-    alpha[old] = beta[new] = FLOOR
-    alpha[new] = beta[old] = summary.depth[changed]
+    alpha[old] = beta[new] = 1
+    alpha[new] = beta[old] = summary.depth[changed] / FLOOR
     return Components(weights, alpha, beta), changed
 
 

@@ -4,148 +4,96 @@ A guided start carves the new component out of an old one, at a place that the d
 starts place every component afresh, since the best K + 1 components need not extend the best K.
 """
 
-import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import betaln, entr, expit, logit, softmax, xlogy
+from scipy.special import betaln, expit, logit, softmax
 
 from bmmjax.betabinom.cells import Cells, Summary
 from bmmjax.betabinom.coordinates import Mixtures
+from bmmjax.betabinom.landmarks import Landmarks
 
-_ONE = 0.0  # as a share: one observation
 
-# The new component's place, its share of the old one, and its overdispersion relative to the old
-# one's. The order is that of how often each finds an optimum which those before it miss.
-_BETA_BINOMIAL_GUIDES = (
-    ("non-zero", 0.5, 0.3),
-    ("surprise 0", _ONE, 0.3),
-    ("quantile 0.05", 0.1, 0.0),
-    ("non-zero", 0.01, 0.0),
-    ("best cut", _ONE, 0.0),
-    ("surprise 2", 0.1, 0.0),
-    ("below", 0.1, 0.3),
-    ("cut", 0.003, 0.3),
-    ("surprise 0", _ONE, 0.0),
-    ("surprise 1", _ONE, 0.3),
-    ("quantile 0.7", 0.5, 0.3),
-    ("surprise 3", _ONE, 0.3),
-    ("quantile 0.15", _ONE, 0.0),
-    ("quantile 0.7", _ONE, 0.0),
-    ("centre", 0.1, 4.0),
-    ("cut", 0.1, 0.0),
-    ("quantile 0.15", 0.5, 0.0),
-    ("quantile 0", _ONE, 0.0),
-    ("quantile 0.5", 0.1, 0.0),
-    ("quantile 0.3", 0.1, 0.0),
+class AtLandmark(NamedTuple):
+    """A new component at one of the `Landmarks`."""
+
+    locate: Callable[[Landmarks, float], NDArray]
+    argument: float
+    share: float = 0.0  # of the old component; at least one observation
+    spread: float = 0.0  # its overdispersion, relative to the old one's
+
+
+class Cut(NamedTuple):
+    """A new component of the observations above a quantile, or above the best cut."""
+
+    level: float | None
+    spread: float = 0.0
+
+
+Guide = AtLandmark | Cut
+
+# In the order of how often each finds an optimum that those before it miss.
+_BETA_BINOMIAL_GUIDES: Sequence[Guide] = (
+    AtLandmark(Landmarks.non_zero, 0, share=0.5, spread=0.3),
+    AtLandmark(Landmarks.surprise, 0, spread=0.3),
+    AtLandmark(Landmarks.quantile, 0.05, share=0.1),
+    AtLandmark(Landmarks.non_zero, 0, share=0.01),
+    Cut(None),
+    AtLandmark(Landmarks.surprise, 2, share=0.1),
+    AtLandmark(Landmarks.below, 2, share=0.1, spread=0.3),
+    Cut(0.997, spread=0.3),
+    AtLandmark(Landmarks.surprise, 0),
+    AtLandmark(Landmarks.huddle, 3, share=0.015),
+    AtLandmark(Landmarks.surprise, 1, spread=0.3),
+    AtLandmark(Landmarks.quantile, 0.7, share=0.5, spread=0.3),
+    AtLandmark(Landmarks.huddle, 6, share=0.03),
+    AtLandmark(Landmarks.surprise, 3, spread=0.3),
+    AtLandmark(Landmarks.quantile, 0.15),
+    AtLandmark(Landmarks.huddle, 12, share=0.05, spread=0.01),
+    AtLandmark(Landmarks.below, 0, share=0.1, spread=4),
+    Cut(0.9),
+    AtLandmark(Landmarks.quantile, 0.15, share=0.5),
+    AtLandmark(Landmarks.quantile, 0),
 )
-_BINOMIAL_GUIDES = (
-    ("best cut", _ONE, 0.0),
-    ("cut", 0.75, 0.0),
-    ("surprise 1", 0.5, 0.0),
-    ("quantile 0.05", 0.1, 0.0),
-    ("surprise 0", _ONE, 0.0),
-    ("cut", 0.5, 0.0),
-    ("cut", 0.1, 0.0),
+_BINOMIAL_GUIDES: Sequence[Guide] = (
+    Cut(None),
+    Cut(0.25),
+    AtLandmark(Landmarks.surprise, 1, share=0.5),
+    AtLandmark(Landmarks.quantile, 0.05, share=0.1),
+    AtLandmark(Landmarks.surprise, 0),
+    Cut(0.5),
+    Cut(0.9),
 )
-Guide = tuple[str, float, float]
 
 
 def guides(overdispersed: bool) -> Sequence[Guide]:
     return _BETA_BINOMIAL_GUIDES if overdispersed else _BINOMIAL_GUIDES
 
 
-class _Parent:
-    """One fitted component and its share of the cells, mirrored so that its mean is at most a half."""
+def _at_landmarks(old: Landmarks, chosen: Sequence[AtLandmark]) -> NDArray:
+    """Each new component's share, and an old and a new mean that together keep the old one."""
+    mean, margin = old.mean, 0.02 / old.depth
+    rates = np.reshape([guide.locate(old, guide.argument) for guide in chosen], (-1, len(mean)))
+    new = np.clip(rates, np.minimum(0.02 * mean, margin), 1 - margin)
+    share = np.minimum(np.array([guide.share for guide in chosen])[:, None], 0.9 * mean / new)
+    share = np.maximum(share, 1 / np.maximum(old.totals[0] + 1, 2))
+    return np.stack([share, np.clip((mean - share * new) / (1 - share), 0.1 * mean, 0.5 + mean / 2), new], 1)
 
-    def __init__(self, cells: Cells, summary: Summary, mean: NDArray, overdispersion: NDArray) -> None:
-        self.series, self.depth, self.overdispersion = cells.series, summary.depth, overdispersion
-        self.mirrored = mean > 0.5
-        self.mean = np.maximum(np.minimum(mean, 1 - mean), 1e-3 / (summary.trials + 1))
-        hits = np.where(self.mirrored[self.series], cells.trials - cells.successes, cells.successes)
-        by_rate = self._order(hits / cells.trials)
-        self.cells = Cells(hits[by_rate], cells.trials[by_rate], cells.count[by_rate], cells.offsets)
-        self.rate = self.cells.successes / self.cells.trials
-        self.totals = np.stack([self.cells.total(x) for x in (1.0, *self.cells[:2])])
 
-    def _order(self, key: NDArray) -> NDArray:
-        return np.lexsort((key, self.series))
-
-    def _pick(self, values: NDArray, position: NDArray) -> NDArray:
-        """values[position], kept within each series. A series without cells gets 0."""
-        first, end = self.cells.offsets[:-1], self.cells.offsets[1:]
-        return np.append(values, 0)[np.where(end > first, np.clip(position, first, end - 1), -1)]
-
-    @functools.cached_property
-    def _rates_by_surprise(self) -> NDArray:
-        """The rates above the mean, by falling binomial deviance."""
-        mean, (hits, trials, count, _) = self.mean[self.series], self.cells
-        deviance = xlogy(hits, self.rate / mean) + xlogy(trials - hits, (1 - self.rate) / (1 - mean))
-        return self.rate[self._order(np.where(self.rate > mean, -deviance * np.minimum(count, 1), 0))]
-
-    @functools.cached_property
-    def _running(self) -> NDArray:
-        """Observations, hits and trials up to and including each cell."""
-        sums = np.cumsum([self.cells.count * x for x in (1.0, *self.cells[:2])], axis=1)
-        return sums - (np.cumsum(self.totals, axis=1) - self.totals)[:, self.series]
-
-    def _quantile(self, level: float) -> NDArray:
-        """The position of the cell at that level."""
-        is_lower = self._running[0] < np.clip(level * self.totals[0], 0.01, self.totals[0] - 0.01)[self.series]
-        return self.cells.offsets[:-1] + np.bincount(self.series, is_lower, len(self.mean)).astype(int)
-
-    def _best_cut(self) -> NDArray:
-        """The position after which to cut the cells into the two likeliest binomials."""
-        sides = np.maximum([self._running, self.totals[:, self.series] - self._running], 1e-300)
-        members, hits, trials = sides.transpose(1, 0, 2)
-        score = entr(trials) - entr(hits) - entr(np.abs(trials - hits)) - entr(members)
-        score = np.where((members > 0.5).all(axis=0), score.sum(axis=0), -np.inf)
-        return self._pick(self._order(-score), self.cells.offsets[:-1])
-
-    def _cut(self, position: NDArray) -> tuple[NDArray, NDArray]:
-        """The share of the cells above a position, and the pooled rates up to it and above it."""
-        lower = np.stack([self._pick(sums, position) for sums in self._running])
-        upper = np.maximum(self.totals - lower, 0)
-        means = np.stack([(side[1] + 0.1 * self.mean) / (side[2] + 0.1) for side in (lower, upper)])
-        return (upper[0] + 0.1) / (self.totals[0] + 0.2), np.clip(means, 1e-300, 1 - 1e-15)
-
-    def _around(self, rate: NDArray, share: float) -> tuple[NDArray, NDArray]:
-        """The share of a component at `rate`, and two means that together keep the old one."""
-        mean, depth = self.mean, self.depth
-        new = np.clip(rate, 0.02 * np.minimum(mean, 1 / depth), 1 - 0.02 / depth)
-        weight = np.maximum(np.minimum(share, 0.9 * mean / new), 1 / np.maximum(self.totals[0] + 1, 2))
-        return weight, np.stack([np.clip((mean - weight * new) / (1 - weight), 0.1 * mean, 0.5 + mean / 2), new])
-
-    def _place(self, place: str, share: float) -> tuple[NDArray, NDArray]:
-        match place.split():
-            case ["best", "cut"]:
-                return self._cut(self._best_cut())
-            case ["cut"]:
-                return self._cut(self._quantile(1 - share))
-            case ["surprise", rank]:
-                rate = self._pick(self._rates_by_surprise, self.cells.offsets[:-1] + int(rank))
-            case ["quantile", level]:
-                rate = self._pick(self.rate, self._quantile(float(level)))
-            case ["non-zero"]:
-                rate = self.totals[1] / np.maximum(self.cells.total(self.cells.trials * (self.rate > 0)), 1e-300)
-            case ["below"]:
-                variance = np.maximum(self.overdispersion, 0.3 / self.depth) * self.mean
-                rate = np.maximum(self.mean - 7 * np.sqrt(variance), 0.1 * self.mean)
-            case _:
-                rate = self.mean
-        return self._around(rate, share)
-
-    def carve(self, place: str, share: float, spread: float) -> Mixtures:
-        """The old component and a new one, which together keep about the old variance."""
-        weight, means = self._place(place, share)
-        mean, rho, (old, new) = self.mean, self.overdispersion, means
-        new_rho = np.minimum(0.8, spread * np.maximum(rho, 0.3 / self.depth))
-        new_variance = weight * ((new - mean) ** 2 + new_rho * new * (1 - new))
-        left = (rho * mean * (1 - mean) - new_variance) / (1 - weight) - (old - mean) ** 2
-        old_rho = np.clip(left / (old * (1 - old)), 0.1 * rho, rho)
-        means = np.where(self.mirrored, 1 - means, means)
-        return Mixtures(np.stack([1 - weight, weight]), means, np.stack([old_rho, new_rho]))
+def _carve(old: Landmarks, chosen: Sequence[Guide]) -> Mixtures:
+    """Pairs of components, of shape (2, guides, series), that keep about the old one's variance."""
+    located = iter(_at_landmarks(old, [guide for guide in chosen if isinstance(guide, AtLandmark)]))
+    places = np.stack([old.cut(g.level) if isinstance(g, Cut) else next(located) for g in chosen], axis=1)
+    mean, rho, (share, rest, new) = old.mean, old.overdispersion, places
+    spread = np.array([[guide.spread] for guide in chosen])
+    new_rho = np.minimum(0.8, spread * np.maximum(rho, 0.3 / old.depth))
+    new_variance = share * ((new - mean) ** 2 + new_rho * new * (1 - new))
+    left = (rho * mean * (1 - mean) - new_variance) / (1 - share) - (rest - mean) ** 2
+    rest_rho = np.clip(left / (rest * (1 - rest)), 0.1 * rho, rho)
+    means = np.where(old.mirrored, 1 - places[1:], places[1:])
+    return Mixtures(np.array([1 - share, share]), means, np.array([rest_rho, new_rho]))
 
 
 def _responsibilities(cells: Cells, fitted: Mixtures) -> NDArray:
@@ -159,20 +107,16 @@ def _responsibilities(cells: Cells, fitted: Mixtures) -> NDArray:
     return softmax(joint + np.log(weights + 1e-300), axis=0)
 
 
-def guided_starts(cells: Cells, summary: Summary, fitted: Mixtures, chosen: Sequence[Guide]) -> list[Mixtures]:
-    """The chosen guides, each applied to every component of `fitted` in turn."""
-    parents = [
-        _Parent(cells._replace(count=cells.count * share), summary, mean, rho)
-        for share, mean, rho in zip(_responsibilities(cells, fitted), *fitted[1:], strict=True)
-    ]
-    starts = []
-    for guide in chosen:
-        for k, parent in enumerate(parents):
-            pair = parent.carve(*guide)
-            pair = pair._replace(weights=pair.weights * fitted.weights[k])
-            others = (np.delete(part, k, axis=0) for part in fitted)
-            starts.append(Mixtures(*(np.concatenate(parts) for parts in zip(others, pair, strict=True))))
-    return starts
+def guided_starts(cells: Cells, summary: Summary, fitted: Mixtures, chosen: Sequence[Guide]) -> Mixtures:
+    """Each guide applied to each component in turn, in arrays of shape (K + 1, guides × K, series)."""
+    size, n_series = fitted.weights.shape
+    starts = np.empty((3, size + 1, len(chosen), size, n_series))
+    starts[:, :size] = np.array(fitted)[:, :, None, None]
+    for k, share in enumerate(_responsibilities(cells, fitted)):
+        old = Landmarks(cells._replace(count=cells.count * share), summary, fitted.mean[k], fitted.overdispersion[k])
+        pair = _carve(old, chosen)
+        starts[:, k, :, k], starts[:, size, :, k] = np.swapaxes(pair._replace(weights=pair.weights * fitted.weights[k]), 0, 1)
+    return Mixtures(*starts.reshape(3, size + 1, -1, n_series))
 
 
 def random_starts(cells: Cells, summary: Summary, size: int, count: int, seed: int) -> Mixtures:

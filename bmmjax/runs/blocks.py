@@ -77,9 +77,8 @@ def _make_engine(
 def choose_effort(n_series: int, settings: Settings) -> Effort:
     """A few series can afford a more thorough search than a vocabulary."""
     is_few = n_series <= _FEW_SERIES
-    tolerance = settings.tol or (1e-9 if is_few and settings.optimizer is None else 1e-6)
-    search_tolerance = max(tolerance, 1e-5 if is_few else 1e-3)
-    return Effort(settings.n_starts, 48 if is_few else 4, search_tolerance, tolerance, settings.seed)
+    tolerance = settings.tol or (1e-8 if is_few and settings.optimizer is None else 1e-6)
+    return Effort(settings.n_starts, 16 if is_few else 0, max(tolerance, 2e-5), tolerance, settings.seed)
 
 
 def map_blocks(

@@ -122,7 +122,8 @@ def maximise(engine: Engine, store: Store, pads: Pads, problems: Problems, overd
         lane_progress.gain[len(chosen) :] = 0
         batch = Batch(store.cells, strips, *take((pads, limits), lane.series), lane.sizes, overdispersed)
         # Sharing the lanes out again is only worth a pause when there is work to share.
-        pause_at = 0 if len(chosen) < engine.lanes / 4 and rows < 6 else int(0.6 * len(chosen))
+        work = lengths[chosen].sum()
+        pause_at = int(len(chosen) * (0 if work < 512 else 0.25 if work < 2048 else 0.6))
         goal = Goal(lane.lower, lane.upper, lane.tolerance, engine.max_steps, 1 + _ROWS_A_CALL // rows, pause_at)
         result = descend(lane_progress, batch, goal, engine.optimizer)
         for whole, part in zip(jax.tree.leaves(progress), jax.tree.leaves(result), strict=True):

@@ -53,7 +53,7 @@ def _start_counts(space: Workspace, overdispersed: bool, effort: Effort) -> NDAr
         return np.full(space.n_series, effort.n_starts)
     cells = space.levels[0]
     kinds = np.bincount(cells.series, cells.successes > 0, space.n_series)
-    counts = np.maximum(np.minimum(3.5 + kinds / 4, _MOST_STARTS), effort.fewest_starts)
+    counts = np.maximum(np.minimum(4 + kinds / 4, _MOST_STARTS), effort.fewest_starts)
     return (counts if overdispersed else 1 + counts / 2).astype(int)
 
 
@@ -70,12 +70,9 @@ def _larger_starts(space: Workspace, smaller: Candidates, model: Model, effort: 
     guided = starts.guided_starts(cells, space.summary, _as_mixtures(space, smaller, size - 1), guides)
     spare = (counts.max() - len(guides)) * (size - 1)
     random = starts.random_starts(cells, space.summary, size, spare, effort.seed)
-    rank, series = np.nonzero(np.arange(len(guided) + spare)[:, None] < counts * (size - 1))
-    mixtures = (
-        np.concatenate([np.stack(parts, axis=1), extra], axis=1)[:, rank, series]
-        for *parts, extra in zip(*guided, random, strict=True)
-    )
-    return Starts(series, np.full(len(series), size), space.encode(Mixtures(*mixtures), series))
+    mixtures = np.concatenate([guided, random], axis=2)
+    rank, series = np.nonzero(np.arange(mixtures.shape[2])[:, None] < counts * (size - 1))
+    return Starts(series, np.full(len(series), size), space.encode(Mixtures(*mixtures[:, :, rank, series]), series))
 
 
 def _contenders(space: Workspace, candidates: Candidates, tolerance: float) -> tuple[Candidates, NDArray]:
@@ -94,6 +91,8 @@ def _contenders(space: Workspace, candidates: Candidates, tolerance: float) -> t
 
 
 def _best(space: Workspace, candidates: Candidates, tolerance: float) -> Candidates:
+    if len(candidates.series) == space.n_series:
+        return candidates
     return take(*_contenders(space, candidates, tolerance))
 
 
@@ -116,7 +115,7 @@ def _polish(space: Workspace, candidates: Candidates, model: Model, effort: Effo
         return better._replace(found=better.found._replace(steps=better.found.steps + chosen.found.steps))
 
     tolerance = effort.search_tolerance
-    for level in range(1, len(space.levels)) or [0]:
+    for level in range(1, len(space.levels)):
         candidates, firsts = _contenders(space, candidates, tolerance)
         leaders = climb(take(candidates, firsts), level)
         # How far the leader's value moved measures how far the coarser cells can mislead.
@@ -144,6 +143,8 @@ def _report(space: Workspace, best: Candidates, model: Model) -> Fits:
 
 def fit_models(space: Workspace, models: Sequence[Model], effort: Effort) -> dict[Model, Fits]:
     """Fit `models` to every series. None fits worse than another of them that it contains."""
+    if len(space.levels) == 1:
+        effort = effort._replace(search_tolerance=effort.tolerance)
     polished: dict[Model, Candidates] = {}
     for overdispersed in (False, True):
         smaller = None

@@ -1,4 +1,7 @@
-"""Checked counts in the layouts that users have, read a block of series at a time."""
+"""Checked counts in the layouts that users have, read a block of series at a time.
+
+A matrix here has one column a series, and is a NumPy array or a CSC array in canonical form.
+"""
 
 from typing import Any, NamedTuple
 
@@ -8,18 +11,38 @@ from numpy.typing import NDArray
 from bmmjax.betabinom.cells import Block, Cells, implicit_zero_block, listed_block, merge
 
 
-def _column_entries(matrix: Any, first: int, last: int) -> tuple[NDArray, NDArray, NDArray]:
-    """The series, rows and values of the non-zeros in some columns of a dense or CSC matrix."""
+class Entries(NamedTuple):
+    """The non-zeros in a range of columns, column by column. `series` counts from the first of them."""
+
+    series: NDArray
+    rows: NDArray
+    values: NDArray
+
+
+def column_entries(matrix: Any, first: int, last: int) -> Entries:
     if isinstance(matrix, np.ndarray):
         series, rows = np.nonzero(matrix[:, first:last].T)
-        return series, rows, matrix[rows, series + first]
+        return Entries(series, rows, matrix[rows, series + first])
     pointers = matrix.indptr[first : last + 1]
-    entries = slice(pointers[0], pointers[-1])
-    return np.repeat(np.arange(last - first), np.diff(pointers)), matrix.indices[entries], matrix.data[entries]
+    stored = slice(pointers[0], pointers[-1])
+    series = np.repeat(np.arange(last - first), np.diff(pointers))
+    return Entries(series, matrix.indices[stored], matrix.data[stored])
 
 
-def _column_sizes(matrix: Any) -> NDArray:
-    return np.count_nonzero(matrix, axis=0) if isinstance(matrix, np.ndarray) else np.diff(matrix.indptr)
+def values_at(matrix: Any, first: int, last: int, places: Entries) -> NDArray:
+    """The values of `matrix` where another matrix has its entries."""
+    if isinstance(matrix, np.ndarray):
+        return matrix[places.rows, places.series + first]
+    own = column_entries(matrix, first, last)
+    keys, wanted = (entries.series * matrix.shape[0] + entries.rows for entries in (own, places))
+    position = np.searchsorted(keys, wanted)
+    return np.where(np.append(keys, -1)[position] == wanted, np.append(own.values, 0)[position], 0)
+
+
+def column_sizes(matrix: Any) -> NDArray:
+    if isinstance(matrix, np.ndarray):
+        return np.count_nonzero(matrix, axis=0)
+    return np.diff(matrix.indptr)
 
 
 class Listed(NamedTuple):
@@ -44,10 +67,10 @@ class SharedTrials:
     def __init__(self, successes: Any, trials: NDArray) -> None:
         self.successes, self.trials = successes, trials
         self.distinct, self.frequency = np.unique(trials[trials > 0], return_counts=True)
-        self.listed_sizes, self.zero_width = _column_sizes(successes), len(self.distinct)
+        self.listed_sizes, self.zero_width = column_sizes(successes), len(self.distinct)
 
     def block(self, first: int, last: int) -> Block:
-        series, rows, h = _column_entries(self.successes, first, last)
+        series, rows, h = column_entries(self.successes, first, last)
         nonzero = merge(series, h, self.trials[rows], None, last - first)
         return implicit_zero_block(nonzero, self.distinct, self.frequency)
 
@@ -57,13 +80,12 @@ class PairedTrials:
 
     zero_width = 0
 
-    def __init__(self, successes: Any, trials: Any) -> None:
-        self.successes, self.trials, self.listed_sizes = successes, trials, _column_sizes(trials)
+    def __init__(self, successes: Any, trials: Any, min_trials: int = 1) -> None:
+        self.successes, self.trials, self.min_trials = successes, trials, min_trials
+        self.listed_sizes = column_sizes(trials)
 
     def block(self, first: int, last: int) -> Block:
-        series, rows, n = _column_entries(self.trials, first, last)
-        hit_series, hit_rows, hits = _column_entries(self.successes, first, last)
-        height = self.trials.shape[0]
-        h = np.zeros(len(n))
-        h[np.searchsorted(series * height + rows, hit_series * height + hit_rows)] = hits
-        return listed_block(merge(series, h, n, None, last - first))
+        covered = column_entries(self.trials, first, last)
+        h = values_at(self.successes, first, last, covered)
+        n = np.where(covered.values >= self.min_trials, covered.values, 0)
+        return listed_block(merge(covered.series, h, n, None, last - first))

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import gammaln
+from scipy.special import entr, gammaln
 
 from bmmjax.betabinom import coordinates
-from bmmjax.betabinom.cells import Block, Cells, coarse_cells, exact_cells, summarise
+from bmmjax.betabinom.cells import Block, Cells, Summary, coarse_cells, exact_cells, summarise
 from bmmjax.betabinom.coordinates import Mixtures, Proportions
 from bmmjax.betabinom.likelihood import Params, mixture_log_pmf
 from bmmjax.betabinom.results import Components
@@ -17,7 +17,6 @@ from bmmjax.runs.lanes import Engine, Problems, Solutions, maximise, take, uploa
 _RESOLUTIONS = (8, 1)
 _FEWEST_CELLS_TO_COARSEN = 64
 # The fitter's value is good to about 1e-15 a trial. Deeper series are scored again by `log_pmf`.
-_ROUNDING_A_TRIAL = 2e-15
 _DEEP = 2e5
 _RESCORING_CHUNK = 8192
 
@@ -41,6 +40,12 @@ def _levels(block: Block) -> list[Cells]:
     return levels
 
 
+def _rounding(summary: Summary) -> NDArray:
+    """The noise in the fitter's value: each cell's own, which partly cancels, and that of their sum."""
+    magnitude = summary.trials * (entr(summary.rate) + entr(1 - summary.rate))
+    return 1e-15 * (2 * np.sqrt(summary.trials * summary.depth) + magnitude)
+
+
 def _unit_weight(block: Block) -> NDArray:
     """The mean count of each series' listed cells, where that is below 1."""
     cells = block.listed
@@ -60,7 +65,7 @@ class Workspace:
         self.pads = coordinates.make_pads(engine.n_components, self.summary)
         self.limits = coordinates.box(self.pads)
         self.n_series = len(self.listed.lengths)
-        self.rounding = _ROUNDING_A_TRIAL * self.summary.trials
+        self.rounding = _rounding(self.summary)
 
     def encode(self, mixtures: Mixtures, series: NDArray) -> NDArray:
         return coordinates.encode(coordinates.widen(mixtures, self.engine.n_components), take(self.pads, series))

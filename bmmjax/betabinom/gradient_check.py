@@ -1,0 +1,115 @@
+"""Check the hand-derived gradient against automatic differentiation and finite differences."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.special import gammaln
+from jax.typing import ArrayLike
+from numpy.typing import NDArray
+
+from bmmjax.betabinom import likelihood
+from bmmjax.betabinom.likelihood import Params
+from bmmjax.numerics.runtime import double_precision
+
+# A fourth-order difference that looks only forward, so that it also works at a weight of 0.
+_STENCIL = np.array([-25, 48, -36, 16, -3]) / 12
+_EPSILON = np.finfo(float).eps
+
+
+class GradientReport(NamedTuple):
+    """The outcome of `check_gradient`. It is true when the check passed.
+
+    An error is the largest |hand − other| / max(1, |hand|), over the derivatives in the logarithm of
+    each parameter.
+    """
+
+    passed: bool
+    autodiff_error: float
+    finite_difference_error: float
+    autodiff_is_reliable: bool
+    hand: Params
+    autodiff: Params
+    finite_difference: Params
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __str__(self) -> str:
+        note = "" if self.autodiff_is_reliable else " (not counted: plain log-gammas are too noisy here)"
+        return (
+            f"Gradient check {'passed' if self.passed else 'FAILED'}\n"
+            f"  against jax.grad of the paper's formula: {self.autodiff_error:.1e}{note}\n"
+            f"  against finite differences:              {self.finite_difference_error:.1e}"
+        )
+
+
+def paper_log_likelihood(params: Params, h: Array, n: Array) -> Array:
+    """Rennie's equation 11 as printed, for any K. It shares no code with `log_likelihood`."""
+
+    def log_g(a: Array, b: Array) -> Array:
+        return gammaln(a + b) - gammaln(a) - gammaln(b)
+
+    weights, alpha, beta = (part[:, None] for part in params)
+    log_ratio = log_g(alpha, beta) - log_g(h[None] + alpha, (n - h)[None] + beta)
+    peak = jax.lax.stop_gradient(jnp.max(jnp.where(weights > 0, log_ratio, -jnp.inf), axis=0))
+    return jnp.sum(peak + jnp.log(jnp.sum(weights * jnp.exp(jnp.minimum(log_ratio - peak[None], 500)), axis=0)))
+
+
+_paper_gradient = jax.jit(jax.grad(paper_log_likelihood))
+_log_likelihoods = jax.jit(jax.vmap(likelihood.log_likelihood, (0, None, None)))
+
+
+def _finite_differences(point: NDArray, steps: NDArray, h: NDArray, n: NDArray) -> tuple[NDArray, float]:
+    """The derivatives, and the size of the log-likelihood from whose differences they come."""
+    moves = np.diag(steps.ravel()).reshape(-1, *point.shape)
+    values = np.array(
+        [_log_likelihoods(Params(*np.moveaxis(point + i * moves, 1, 0)), h, n) for i in range(len(_STENCIL))]
+    )
+    return (_STENCIL @ values).reshape(point.shape) / steps, float(np.abs(values).max())
+
+
+def check_gradient(
+    params: Params,
+    h: ArrayLike,
+    n: ArrayLike,
+    *,
+    tolerance: float = 1e-6,
+    gradient: Callable[..., Params] | None = None,
+) -> GradientReport:
+    """Compare the hand-derived gradient with two independent ones, in float64.
+
+    One is `jax.grad` of a plain log-gamma transcription of the paper, and the other is finite
+    differences of `log_likelihood`. The transcription turns to rounding noise near the binomial
+    limit. The report then says so, and the verdict rests on the finite differences.
+
+    Args:
+        tolerance: the largest error that passes, beyond what rounding explains.
+        gradient: a function to check in place of `betabinom.gradient`.
+
+    >>> check_gradient(Params([0.3, 0.7], [2.0, 9.0], [5.0, 1.5]), [0, 3, 10], [4, 10, 12]).passed
+    True
+    """
+    point = np.array([np.asarray(part, float) for part in params])
+    successes, trials = (np.ravel(count) for count in np.broadcast_arrays(np.asarray(h, float), np.asarray(n, float)))
+    with double_precision():
+        hand = np.array((gradient or likelihood.gradient)(Params(*point), successes, trials))
+        autodiff = np.array(_paper_gradient(Params(*point), successes, trials))
+        scale = np.where(point > 0, point, 1 / np.maximum(1, np.abs(autodiff)))
+        step = min(1e-3, 0.01 / np.sqrt(trials.max(initial=1)))
+        differences, magnitude = _finite_differences(point, step * scale, successes, trials)
+
+    def error(other: NDArray) -> float:
+        return float(np.max(np.abs(hand - other) * scale / np.maximum(1, np.abs(hand) * scale)))
+
+    largest = point[1:].sum(axis=0).max() + trials + 1
+    autodiff_noise = 10 * _EPSILON * float(np.sum(largest * np.log(largest + 1)))
+    difference_noise = 100 * _EPSILON * (magnitude + len(trials)) / step
+    is_reliable = autodiff_noise < 1e-4
+    passed = error(differences) <= tolerance + difference_noise
+    passed &= not is_reliable or error(autodiff) <= tolerance + autodiff_noise
+    gradients = (Params(*parts) for parts in (hand, autodiff, differences))
+    return GradientReport(bool(passed), error(autodiff), error(differences), is_reliable, *gradients)

@@ -1,0 +1,45 @@
+"""The `bmmjax` command. Commands import what they need when they run, so that `--help` is quick."""
+
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+import bmmjax
+from bmmjax.cli.common import printable
+from bmmjax.cli.fit import fit
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (fit,):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"bmmjax {bmmjax.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Bayesian mixture models in JAX."""
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}. Check the path and its permissions."
+    return str(error)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command. Bad input ends it with one message and status 2."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_: print(f"Warning: {message}", file=sys.stderr)  # type: ignore[misc]
+        try:
+            app(arguments, prog_name="bmmjax")
+        except (ValueError, OSError) as error:
+            print(f"Error: {printable(_describe(error))}", file=sys.stderr)
+            sys.exit(2)

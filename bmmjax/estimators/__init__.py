@@ -1,0 +1,1 @@
+"""Estimators: arrays and data frames in, NumPy and pandas out."""

@@ -1,0 +1,171 @@
+"""Fit a mixture to each of many series at once."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bmmjax.betabinom.criteria import choose_by_bic, criteria
+from bmmjax.betabinom.results import BOUNDARIES, Model
+from bmmjax.estimators import count_options as options
+from bmmjax.estimators.count_input import NamedSeries, many_series
+from bmmjax.runs.blocks import Settings, fit_series
+
+_OVERALL = ("family", "n_components", "n_observations", "log_likelihood", "converged")
+_OF_COMPONENTS = ("weights", "mean", "overdispersion", "alpha", "beta", "boundary")
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class MixtureFits:
+    """The result of `fit_many`. Components are in the order of their means.
+
+    `weights`, `mean`, `overdispersion`, `alpha`, `beta` and `boundary` have shape (series, K), and the
+    other arrays have one value a series.
+    """
+
+    names: pd.Index
+    family: NDArray
+    n_components: NDArray
+    n_observations: NDArray
+    log_likelihood: NDArray
+    converged: NDArray
+    n_iter: NDArray
+    weights: NDArray
+    mean: NDArray
+    overdispersion: NDArray
+    alpha: NDArray
+    beta: NDArray
+    boundary: NDArray
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __repr__(self) -> str:
+        size = self.weights.shape[1]
+        return f"MixtureFits({len(self):,} series, {size} components, {self.converged.sum():,} converged)"
+
+    def record(self, position: int) -> dict[str, Any]:
+        """One series' fit in plain Python types."""
+        return {name: getattr(self, name)[position].tolist() for name in (*_OVERALL, *_OF_COMPONENTS)}
+
+    def components(self, position: int) -> pd.DataFrame:
+        """One series' fit, with one row a component."""
+        columns = {name.removesuffix("s"): getattr(self, name)[position] for name in _OF_COMPONENTS}
+        return pd.DataFrame(columns, index=pd.RangeIndex(1, self.weights.shape[1] + 1, name="component"))
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row a series. Each component has the columns `weight_1`, `mean_1` and so on."""
+        columns = {name: getattr(self, name) for name in _OVERALL}
+        for k in range(self.weights.shape[1]):
+            for name in _OF_COMPONENTS:
+                columns[f"{name.removesuffix('s')}_{k + 1}"] = getattr(self, name)[:, k]
+        return pd.DataFrame(columns, index=self.names)
+
+
+def fit_best(series: NamedSeries, models: Sequence[Model], settings: Settings) -> MixtureFits:
+    """Fit `models` to every series, and keep each series' best by BIC."""
+    choice, fits = choose_by_bic(fit_series(series.source, models, settings))
+    options.warn_if_unconverged(fits.converged)
+    sizes, overdispersed = np.array(models)[choice].T
+    components = fits.components
+    return MixtureFits(
+        names=pd.RangeIndex(1, name="series") if series.names is None else series.names,
+        family=np.array(options.FAMILIES)[overdispersed],
+        n_components=sizes,
+        n_observations=fits.observations,
+        log_likelihood=fits.log_likelihood,
+        converged=fits.converged,
+        n_iter=fits.steps,
+        weights=components.weights,
+        mean=components.mean,
+        overdispersion=components.overdispersion,
+        alpha=components.alpha,
+        beta=components.beta,
+        boundary=BOUNDARIES[fits.boundary],
+    )
+
+
+def fit_many(
+    h: Any,
+    n: Any,
+    n_components: int | str = 2,
+    *,
+    by: Any = None,
+    sample_weight: Any = None,
+    family: str = "beta-binomial",
+    max_components: int = 3,
+    optimizer: Any = None,
+    n_starts: int | None = None,
+    max_iter: int | None = None,
+    tol: float | None = None,
+    random_state: Any = 0,
+    progress: bool | None = None,
+) -> MixtureFits:
+    """Fit a beta-binomial mixture to each of many series by maximum likelihood.
+
+    Args:
+        h: successes, as an observations × series matrix: dense, `scipy.sparse` or a data frame. A sparse
+            matrix is never made dense. With `by`, one value a row of a long table.
+        n: trials, in the shape of `h` or with one value an observation.
+        by: the series of each row of a long table. Series come in the order of their first rows.
+        sample_weight: frequency weights for the rows of a long table.
+
+    The other arguments are those of `BetaBinomialMixture`.
+
+    >>> fits = fit_many([[0, 4], [1, 5], [9, 6], [10, 5]], 10, n_components=1)
+    >>> fits.mean.round(2).tolist(), fits.boundary.tolist()
+    ([[0.5], [0.5]], [['interior'], ['binomial']])
+    """
+    models = options.candidate_models(n_components, family, max_components)
+    settings = options.make_settings(random_state, progress, optimizer, n_starts, max_iter, tol)
+    return fit_best(many_series(h, n, sample_weight, by), models, settings)
+
+
+def compare_models(
+    h: Any,
+    n: Any,
+    max_components: int = 3,
+    *,
+    by: Any = None,
+    sample_weight: Any = None,
+    n_starts: int | None = None,
+    random_state: Any = 0,
+    progress: bool | None = None,
+) -> pd.DataFrame:
+    """Fit binomial and beta-binomial mixtures of 1 to `max_components` components, and compare them.
+
+    The data are one series, or many as for `fit_many`. The frame has one row a series and model, with
+    `family`, `n_components`, `log_likelihood`, `n_parameters`, `aic`, `bic`, `icl`, `converged`, and
+    `best` for the lowest BIC. For many series its first column names the series.
+
+    With ℓ the log-likelihood, p the parameters and N the observations that have trials, AIC = 2p − 2ℓ and
+    BIC = p ln N − 2ℓ. ICL is BIC plus twice the entropy of the observations' component probabilities.
+
+    >>> table = compare_models([0, 1, 0, 1, 9, 10, 10, 9, 1, 9], 10, max_components=2)
+    >>> table.loc[table.best, ["family", "n_components"]].values.tolist()
+    [['binomial', 2]]
+    """
+    models = options.candidate_models("auto", "beta-binomial", max_components)
+    settings = options.make_settings(random_state, progress, n_starts=n_starts)
+    source, names = many_series(h, n, sample_weight, by)
+    fitted = fit_series(source, models, settings)
+    aic, bic, icl = np.stack([criteria(model, fits) for model, fits in fitted.items()], axis=-1)
+    columns = {
+        "family": [options.FAMILIES[model.overdispersed] for model in models],
+        "n_components": [model.n_components for model in models],
+        "log_likelihood": np.stack([fits.log_likelihood for fits in fitted.values()], axis=1),
+        "n_parameters": [model.n_parameters for model in models],
+        "aic": aic,
+        "bic": bic,
+        "icl": icl,
+        "converged": np.stack([fits.converged for fits in fitted.values()], axis=1),
+        "best": np.arange(len(models)) == bic.argmin(axis=1, keepdims=True),
+    }
+    table = pd.DataFrame({name: np.broadcast_to(x, bic.shape).ravel() for name, x in columns.items()})
+    options.warn_if_unconverged(table["converged"].to_numpy())
+    if names is not None:
+        table.insert(0, names.name, names.repeat(len(models)), allow_duplicates=True)
+    return table
