@@ -10,6 +10,9 @@ if TYPE_CHECKING:
     from bmmjax.estimators.many import compare_models as compare_models
     from bmmjax.estimators.many import fit_many as fit_many
     from bmmjax.numerics.runtime import enable_compilation_cache as enable_compilation_cache
+    from bmmjax.estimators.likelihood_ratio import likelihood_ratio_test as likelihood_ratio_test
+    from bmmjax.scores.variants import score_variants as score_variants
+    from bmmjax.scores.words import score_words as score_words
 
 __version__ = "0.1.0"
 
@@ -20,6 +23,9 @@ _HOMES = {
     "compare_models": "estimators.many",
     "enable_compilation_cache": "numerics.runtime",
     "fit_many": "estimators.many",
+    "likelihood_ratio_test": "estimators.likelihood_ratio",
+    "score_variants": "scores.variants",
+    "score_words": "scores.words",
 }
 __all__ = [*_SUBPACKAGES, *_HOMES]
 

@@ -4,13 +4,19 @@ JAX in, JAX out. Everything here follows the caller's precision, and the likelih
 `vmap`, `grad`, `jacfwd` and `hessian`.
 """
 
+from typing import TYPE_CHECKING, Any
+
 from bmmjax.betabinom.gradient_check import GradientReport, check_gradient
 from bmmjax.betabinom.likelihood import Params, gradient, log_likelihood, mixture_log_pmf
 from bmmjax.betabinom.newton_method import NewtonState, newton
 from bmmjax.betabinom.pmf import log_pmf
 
+if TYPE_CHECKING:
+    from bmmjax.betabinom.bayes import MixtureDistribution, mixture_model
+
 __all__ = [
     "GradientReport",
+    "MixtureDistribution",
     "NewtonState",
     "Params",
     "check_gradient",
@@ -18,5 +24,15 @@ __all__ = [
     "log_likelihood",
     "log_pmf",
     "mixture_log_pmf",
+    "mixture_model",
     "newton",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    # numpyro is slow to import, and fitting does not need it.
+    if name in ("MixtureDistribution", "mixture_model"):
+        from bmmjax.betabinom import bayes
+
+        return getattr(bayes, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

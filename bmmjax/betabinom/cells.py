@@ -87,6 +87,14 @@ def merge(series: NDArray, h: NDArray, n: NDArray, count: NDArray | None, n_seri
     return Cells(*(x.astype(float) for x in (h[first], n[first], totals)), _offsets(series[first], n_series))
 
 
+def select(cells: Cells, series: NDArray) -> Cells:
+    """The cells of `series`, which may repeat."""
+    lengths = cells.lengths[series]
+    offsets = np.append(0, np.cumsum(lengths))
+    index = np.arange(offsets[-1]) + np.repeat(cells.offsets[series] - offsets[:-1], lengths)
+    return Cells(cells.successes[index], cells.trials[index], cells.count[index], offsets)
+
+
 def listed_block(cells: Cells) -> Block:
     """A block in which every observation is listed."""
     return Block(cells, np.empty(0), np.empty((len(cells.lengths), 0)))

@@ -116,26 +116,32 @@ def _cell_terms(components: _Components, cells: Array, overdispersed: Array) -> 
     )
 
 
-def _sum_cells(batch: Batch, proportions: Proportions) -> _Sums:
-    """Each problem's `_Sums`."""
+def _sum_cells(batch: Batch, proportions: Proportions, wanted: int) -> list[Array]:
+    """The first `wanted` of each problem's `_Sums`."""
     owner, start, length = batch.strips
     weights = break_sticks(proportions, batch.sizes)
     owned = jnp.concatenate([proportions.value, proportions.complement, weights]).at[:, owner]
     d, k, lanes = len(proportions.value), len(weights), len(owner)
     components = _components(*jnp.split(owned.get(mode="promise_in_bounds"), [d, 2 * d]))
 
-    def add_row(row: Array, sums: _Sums) -> _Sums:
+    def add_row(row: Array, sums: list[Array]) -> list[Array]:
         # The store ends with a cell of count 0, which lanes read once their strip runs out.
         index = jnp.where(row < length, start + row, len(batch.store) - 1)
         cells = batch.store.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False).T
-        return jax.tree.map(jnp.add, sums, _cell_terms(components, cells, batch.overdispersed))
+        terms = _cell_terms(components, cells, batch.overdispersed)
+        return [total + term for total, term in zip(sums, terms, strict=False)]
 
-    shapes = [(), (), (d,), (d, d), (k,), (k,), (k,)]
-    sums = lax.fori_loop(0, length.max(), add_row, _Sums(*(jnp.zeros((*s, lanes)) for s in shapes)))
+    shapes = [(), (), (d,), (d, d), (k,), (k,), (k,)][:wanted]
+    sums = lax.fori_loop(0, length.max(), add_row, [jnp.zeros((*shape, lanes)) for shape in shapes])
     rows = [part.reshape(-1, lanes) for part in sums]
     totals = jax.ops.segment_sum(jnp.concatenate(rows).T, owner, lanes, indices_are_sorted=True).T
-    parts = jnp.split(totals, np.cumsum([len(part) for part in rows[:-1]]))
-    return _Sums(*(part.reshape(*shape, lanes) for part, shape in zip(parts, shapes, strict=True)))
+    parts = jnp.split(totals, np.cumsum([len(part) for part in rows])[:-1])
+    return [part.reshape(*shape, lanes) for part, shape in zip(parts, shapes, strict=True)]
+
+
+def log_likelihoods(proportions: Proportions, batch: Batch) -> Array:
+    """Each problem's log-likelihood alone."""
+    return _sum_cells(batch, proportions, 1)[0]
 
 
 def _hessian(sums: _Sums, proportions: Proportions) -> Array:
@@ -159,7 +165,7 @@ def _hessian(sums: _Sums, proportions: Proportions) -> Array:
 def evaluate(point: Array, batch: Batch) -> Evaluation:
     """Each problem's negative log-likelihood at `point`, with its derivatives in the coordinates."""
     proportions = decode(point, batch.pads, batch.limits)
-    sums = _sum_cells(batch, proportions)
+    sums = _Sums(*_sum_cells(batch, proportions, len(_Sums._fields)))
 
     # The sums are in θ = ρ / (1 − ρ), not in the overdispersion ρ itself.
     is_theta = np.arange(len(point))[:, None] // component_count(point) == 1

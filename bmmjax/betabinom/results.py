@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bmmjax.betabinom.cells import Summary
-from bmmjax.betabinom.coordinates import FLOOR, Proportions, break_sticks, component_count
+from bmmjax.betabinom.coordinates import FLOOR, Mixtures, Proportions, break_sticks, component_count
 
 BOUNDARIES = np.array(["empty", "zero", "all", "single", "binomial", "interior"])
 
@@ -38,6 +38,12 @@ class Components(NamedTuple):
     def overdispersion(self) -> NDArray:
         return 1 / (1 + self.alpha + self.beta)
 
+    def first(self, count: int) -> "Components":
+        return Components(*(part[:, :count] for part in self))
+
+    def as_mixtures(self) -> Mixtures:
+        return Mixtures(self.weights.T, self.mean.T, self.overdispersion.T)
+
 
 class Fits(NamedTuple):
     """One model fitted to several series, which run along the first axis."""
@@ -51,13 +57,13 @@ class Fits(NamedTuple):
     observations: NDArray
 
 
-def to_components(proportions: Proportions, sizes: NDArray, n_components: int) -> Components:
-    """The first `n_components` components. One that is not in use copies the last that is."""
+def to_components(proportions: Proportions, sizes: NDArray) -> Components:
+    """A component that is not in use copies the last that is."""
     k = component_count(proportions.value)
     size = proportions.complement[k : 2 * k] / proportions.value[k : 2 * k]
-    source = np.minimum(np.arange(n_components)[:, None], sizes - 1)
+    source = np.minimum(np.arange(k)[:, None], sizes - 1)
     alpha, beta = (np.take_along_axis(side[:k] * size, source, 0).T for side in proportions[:2])
-    return Components(break_sticks(proportions, sizes)[:n_components].T, alpha, beta)
+    return Components(break_sticks(proportions, sizes).T, alpha, beta)
 
 
 def _is_all_or_nothing(components: Components) -> NDArray:

@@ -1,15 +1,27 @@
 """The estimator for one series of counts."""
 
+import functools
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import ndtri
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from bmmjax.betabinom.population import Population
+from bmmjax.betabinom.results import Components
+from bmmjax.betabinom.simulation import draw_counts
+from bmmjax.estimators import count_checks as checks
 from bmmjax.estimators import count_options as options
 from bmmjax.estimators.count_input import NamedSeries, one_series
 from bmmjax.estimators.many import fit_best
+from bmmjax.runs import observations, uncertainty
+
+
+def _row_labels(h: Any) -> pd.Index | None:
+    return h.index if isinstance(h, pd.Series | pd.DataFrame) else None
 
 
 class BetaBinomialMixture(BaseEstimator):
@@ -29,6 +41,9 @@ class BetaBinomialMixture(BaseEstimator):
         tol: stop when a Newton step would gain less than this many nats.
         random_state: the seed of the random starts, and of everything that is simulated later.
         progress: show a progress bar. By default it is shown on a terminal and in a notebook.
+
+    `predict_proba`, `shrink`, `prob_above` and `tail_probabilities` average over the posterior of the
+    parameters under a weak prior. The first call of any of them draws that posterior.
 
     Attributes:
         weights_, mean_, overdispersion_, alpha_, beta_: (K,) arrays in the order of the means, always
@@ -85,10 +100,108 @@ class BetaBinomialMixture(BaseEstimator):
         self.n_components_, self.family_ = int(fits.n_components[0]), str(fits.family[0])
         self.log_likelihood_, self.n_observations_ = float(fits.log_likelihood[0]), float(fits.n_observations[0])
         self.converged_, self.n_iter_ = bool(fits.converged[0]), int(fits.n_iter[0])
-        self._fits, self._cells, self._seed = fits, series.cells, settings.seed
+        self._fits = fits
+        self._series = uncertainty.FittedSeries(
+            series.cells,
+            options.make_model(self.n_components_, self.family_),
+            Components(fits.weights, fits.alpha, fits.beta),
+            self.boundary_,
+            self.log_likelihood_,
+            settings.seed,
+        )
+        self._posterior: Population | None = None
         return self
 
     def summary(self) -> pd.DataFrame:
         """One row a component."""
         check_is_fitted(self)
         return self._fits.components(0)
+
+    def confidence_intervals(self, level: float = 0.95) -> pd.DataFrame:
+        """Profile-likelihood intervals for each component's weight, mean and overdispersion.
+
+        The frame is indexed by component and parameter, and has `estimate`, `low`, `high` and
+        `standard_error`. A parameter that the data do not identify gets the whole range from 0 to 1.
+        Standard errors are NaN unless every component is interior and needed.
+        """
+        check_is_fitted(self)
+        intervals = uncertainty.parameter_intervals(self._series, options.proportion(level, "level"))
+        columns = {"estimate": np.array([self.weights_, self.mean_, self.overdispersion_]), **intervals._asdict()}
+        index = pd.MultiIndex.from_product(
+            [self.summary().index, ["weight", "mean", "overdispersion"]], names=["component", "parameter"]
+        )
+        return pd.DataFrame({name: values.T.ravel() for name, values in columns.items()}, index=index)
+
+    def _answer(self, answer: Any, h: Any, n: Any, *, plug_in: bool = False, **arguments: Any) -> NDArray:
+        check_is_fitted(self)
+        successes, trials, _ = checks.check_series(h, n)
+        if plug_in:
+            population = uncertainty.point_population(self._series)
+        else:
+            population = self._posterior = self._posterior or uncertainty.posterior_population(self._series)
+        return observations.for_each(functools.partial(answer, **arguments), population, successes, trials)
+
+    def predict_proba(self, h: Any, n: Any, *, plug_in: bool = False) -> NDArray:
+        """Each observation's probability of each component. `plug_in` takes the fitted parameters as known."""
+        check_is_fitted(self)
+        answer = observations.component_probabilities
+        return self._answer(answer, h, n, plug_in=plug_in, n_components=self.n_components_)
+
+    def predict(self, h: Any, n: Any) -> NDArray:
+        """Each observation's most probable component, as a position in `weights_`."""
+        return self.predict_proba(h, n).argmax(axis=1)
+
+    def shrink(self, h: Any, n: Any, level: float = 0.95) -> pd.DataFrame:
+        """Each observation's own rate: its posterior mean `estimate`, and an equal-tailed `low` to `high`.
+
+        >>> model = BetaBinomialMixture(n_components=1).fit([2, 3, 5, 4, 8, 1, 4, 6], 12)
+        >>> rates = model.shrink([0, 0], [1, 100])  # more trials move an estimate further
+        >>> bool(rates.estimate[0] > 0.2 > rates.high[1])
+        True
+        """
+        table = self._answer(observations.rate_interval, h, n, level=options.proportion(level, "level"))
+        return pd.DataFrame(table, _row_labels(h), ["estimate", "low", "high"])
+
+    def prob_above(self, h: Any, n: Any, threshold: float) -> NDArray:
+        """The posterior probability that each observation's own rate exceeds `threshold`."""
+        return self._answer(observations.rate_above, h, n, threshold=options.proportion(threshold, "threshold"))
+
+    def tail_probabilities(self, h: Any, n: Any) -> pd.DataFrame:
+        """How unusual each count would be as a new observation: `lower` is P(H ≤ h), and `upper` P(H ≥ h)."""
+        below, equal, above = self._answer(observations.count_probabilities, h, n).T
+        return pd.DataFrame({"lower": below + equal, "upper": above + equal}, _row_labels(h)).clip(upper=1)
+
+    def score_samples(self, h: Any, n: Any) -> NDArray:
+        """Each observation's log-probability at the fitted parameters."""
+        return self._answer(observations.log_probability, h, n, plug_in=True)
+
+    def score(self, h: Any, n: Any, sample_weight: Any = None) -> float:
+        """The mean log-probability of an observation at the fitted parameters."""
+        h, n, weight = checks.check_series(h, n, sample_weight)
+        return float(np.average(self.score_samples(h, n), weights=weight))
+
+    def _generator(self, random_state: Any, stream: int) -> np.random.Generator:
+        # Separate streams keep the residuals of a sample independent of that sample.
+        seed = self._series.seed if random_state is None else options.make_seed(random_state)
+        return np.random.default_rng([seed, stream])
+
+    def residuals(self, h: Any, n: Any, random_state: Any = None) -> NDArray:
+        """Randomised quantile residuals (Dunn and Smyth, 1996): standard normal if the fitted model is true."""
+        below, equal, above = self._answer(observations.count_probabilities, h, n, plug_in=True).T
+        share = self._generator(random_state, 1).random(len(equal))
+        lower, upper = below + share * equal, above + (1 - share) * equal
+        return np.where(lower < upper, 1, -1) * ndtri(np.maximum(np.minimum(lower, upper), 1e-300))
+
+    def sample(self, n: Any, size: int | None = None, random_state: Any = None) -> NDArray:
+        """Successes drawn from the fitted model, one for each number of trials in `n`.
+
+        With `size` the result gains a first axis of that length. Without a `random_state` the model's
+        own is used, so that reruns agree.
+        """
+        check_is_fitted(self)
+        trials = checks.as_numbers(n, "n")
+        checks.check_counts(trials.ravel(), "n", checks.row_namer(n))
+        shape = trials.shape if size is None else (options.whole_number(size, "size"), *trials.shape)
+        generator = self._generator(random_state, 2)
+        component = generator.choice(self.n_components_, shape, p=self.weights_)
+        return np.asarray(draw_counts(generator, trials.astype(np.int64), self.alpha_[component], self.beta_[component]))

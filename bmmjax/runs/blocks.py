@@ -49,9 +49,10 @@ class Settings(NamedTuple):
     tol: float | None = None
     seed: int = 0
     progress: bool | None = False
+    as_batch: bool = False  # treat even a few series as part of a large batch
 
 
-def _edges(source: SeriesSource, factor: int) -> NDArray:
+def block_edges(source: SeriesSource, factor: int = 1) -> NDArray:
     """Where blocks begin and end. They are of about equal cost, and the same on any number of cores."""
     listed = source.listed_sizes
     cost = np.maximum(listed / _BLOCK_LISTED, 2.5 * (listed + source.zero_width) / _CAPACITY)
@@ -61,12 +62,16 @@ def _edges(source: SeriesSource, factor: int) -> NDArray:
     return np.unique([0, *inner, len(listed)])
 
 
+def _is_few(n_series: int, settings: Settings) -> bool:
+    return n_series <= _FEW_SERIES and not settings.as_batch
+
+
 def _make_engine(
     block: Block, n_series: int, factor: int, n_components: int, settings: Settings, cancelled: threading.Event
 ) -> Engine:
     # Each coarser level at most adds half as much again.
     cells = 7 * (len(block.listed.count) + block.zero_counts.size) // 4 + 1
-    if cells <= _SMALL_CAPACITY and n_series <= _FEW_SERIES:
+    if cells <= _SMALL_CAPACITY and _is_few(n_series, settings):
         lanes, capacity = _SMALL_LANES * factor, _SMALL_CAPACITY
     else:
         lanes, capacity = _LANES * factor, max(_CAPACITY * factor, 1 << cells.bit_length())
@@ -76,24 +81,24 @@ def _make_engine(
 
 def choose_effort(n_series: int, settings: Settings) -> Effort:
     """A few series can afford a more thorough search than a vocabulary."""
-    is_few = n_series <= _FEW_SERIES
+    is_few = _is_few(n_series, settings)
     tolerance = settings.tol or (1e-8 if is_few and settings.optimizer is None else 1e-6)
     return Effort(settings.n_starts, 16 if is_few else 0, max(tolerance, 2e-5), tolerance, settings.seed)
 
 
 def map_blocks(
-    work: Callable[[Workspace, int], Result], source: SeriesSource, n_components: int, settings: Settings
+    work: Callable[[Workspace], Result], source: SeriesSource, n_components: int, settings: Settings
 ) -> Result:
-    """Call `work(workspace, first series)` on every block, and join the arrays that it returns."""
+    """Call `work` on every block, and join the arrays that it returns."""
     device, cancelled = current_device(), threading.Event()
     factor = 1 if device.platform == "cpu" else _ACCELERATOR_FACTOR
-    edges = _edges(source, factor)
+    edges = block_edges(source, factor)
 
     def run(first: int, last: int) -> Result:
         with double_precision(device):
             block = source.block(first, last)
             engine = _make_engine(block, edges[-1], factor, n_components, settings, cancelled)
-            result = work(Workspace(block, engine), first)
+            result = work(Workspace(block, engine))
         advance(last - first)
         return result
 
@@ -113,4 +118,4 @@ def fit_series(source: SeriesSource, models: Sequence[Model], settings: Settings
     """Fit every model to every series."""
     effort = choose_effort(len(source.listed_sizes), settings)
     largest = max(model.n_components for model in models)
-    return map_blocks(lambda space, first: fit_models(space, models, effort), source, largest, settings)
+    return map_blocks(lambda space: fit_models(space, models, effort), source, largest, settings)

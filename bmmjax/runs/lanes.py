@@ -88,7 +88,7 @@ def _plan_call(lengths: NDArray, lanes: int) -> tuple[int, int]:
     return int(counts[best]), int(rows[best])
 
 
-def _cut_strips(first: NDArray, lengths: NDArray, rows: int, lanes: int) -> Strips:
+def cut_strips(first: NDArray, lengths: NDArray, rows: int, lanes: int) -> Strips:
     shares = -(-lengths // rows)
     owner = np.repeat(np.arange(len(lengths)), shares)
     skipped = rows * (np.arange(len(owner)) - (np.cumsum(shares) - shares)[owner])
@@ -116,7 +116,7 @@ def maximise(engine: Engine, store: Store, pads: Pads, problems: Problems, overd
     def run(chosen: NDArray, rows: int) -> None:
         if engine.cancelled.is_set():
             raise CancelledError
-        strips = _cut_strips(first[chosen], lengths[chosen], rows, engine.lanes)
+        strips = cut_strips(first[chosen], lengths[chosen], rows, engine.lanes)
         filled = np.append(chosen, np.full(engine.lanes - len(chosen), chosen[0]))
         lane_progress, lane = take((progress, problems), filled)
         lane_progress.gain[len(chosen) :] = 0

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from bmmjax.betabinom import results, starts
 from bmmjax.betabinom.coordinates import Mixtures
-from bmmjax.betabinom.results import Fits, Model
+from bmmjax.betabinom.results import Components, Fits, Model
 from bmmjax.runs.lanes import Solutions, take
 from bmmjax.runs.workspace import Starts, Workspace
 
@@ -57,9 +57,8 @@ def _start_counts(space: Workspace, overdispersed: bool, effort: Effort) -> NDAr
     return (counts if overdispersed else 1 + counts / 2).astype(int)
 
 
-def _as_mixtures(space: Workspace, best: Candidates, size: int) -> Mixtures:
-    components = results.to_components(space.decode(best.found.point, best.series), best.sizes, size)
-    return Mixtures(components.weights.T, components.mean.T, components.overdispersion.T)
+def _components(space: Workspace, best: Candidates, size: int) -> Components:
+    return space.components(best.found.point, best.series, best.sizes).first(size)
 
 
 def _larger_starts(space: Workspace, smaller: Candidates, model: Model, effort: Effort) -> Starts:
@@ -67,7 +66,8 @@ def _larger_starts(space: Workspace, smaller: Candidates, model: Model, effort: 
     cells, size = space.levels[0], model.n_components
     counts = _start_counts(space, model.overdispersed, effort)
     guides = starts.guides(model.overdispersed)[: counts.max()]
-    guided = starts.guided_starts(cells, space.summary, _as_mixtures(space, smaller, size - 1), guides)
+    fitted = _components(space, smaller, size - 1).as_mixtures()
+    guided = starts.guided_starts(cells, space.summary, fitted, guides)
     spare = (counts.max() - len(guides)) * (size - 1)
     random = starts.random_starts(cells, space.summary, size, spare, effort.seed)
     mixtures = np.concatenate([guided, random], axis=2)
@@ -130,7 +130,7 @@ def _polish(space: Workspace, candidates: Candidates, model: Model, effort: Effo
 
 def _report(space: Workspace, best: Candidates, model: Model) -> Fits:
     found, summary = best.found, space.summary
-    components = results.to_components(space.decode(found.point, best.series), best.sizes, model.n_components)
+    components = _components(space, best, model.n_components)
     components, changed = results.separate_spikes(components, summary)
     components = results.order_by_mean(components)
     log_likelihood = found.value + space.log_coefficients()
@@ -158,3 +158,25 @@ def fit_models(space: Workspace, models: Sequence[Model], effort: Effort) -> dic
                 finalists = _join([*nested, _polish(space, candidates, model, effort)])
                 polished[model] = _best(space, finalists, effort.tolerance)
     return {model: _report(space, polished[model], model) for model in models}
+
+
+def local_optima(space: Workspace, fitted: Components, model: Model, seed: int, within: float) -> tuple[NDArray, NDArray]:
+    """The points and values of a single series' optima near the best, which comes first.
+
+    `fitted` is among them. One with fewer components than `model` has the others empty.
+    """
+    effort = Effort(None, _MOST_STARTS, 1e-5, 1e-8, seed)
+    smaller = None
+    for size in range(1, model.n_components + 1):
+        candidates = _explore(space, model._replace(n_components=size), smaller, effort)
+        smaller = _best(space, candidates, effort.search_tolerance)
+    candidates, _ = _contenders(space, candidates, 1e-3)
+    value = candidates.found.value
+    near = take(candidates, np.flatnonzero(value > value[0] - within - (5 if len(space.levels) > 1 else 0)))
+    series = np.zeros(len(near.series) + 1, int)
+    point = np.column_stack([space.encode(fitted.as_mixtures(), series[:1]), near.found.point])
+    start = Starts(series, np.append(model.n_components, near.sizes), point)
+    exact, _ = _contenders(space, _climb(space, start, model.overdispersed, effort.tolerance, -1), 1e-4)
+    exact = take(exact, np.flatnonzero(exact.found.value > exact.found.value[0] - within))
+    mixtures = _components(space, exact, model.n_components).as_mixtures()
+    return space.encode(mixtures, exact.series), exact.found.value

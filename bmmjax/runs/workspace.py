@@ -2,23 +2,22 @@
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import entr, gammaln
+from scipy.special import entr, gammaln, logsumexp
 
 from bmmjax.betabinom import coordinates
-from bmmjax.betabinom.cells import Block, Cells, Summary, coarse_cells, exact_cells, summarise
+from bmmjax.betabinom.cells import Block, Cells, Summary, coarse_cells, exact_cells, select, summarise
 from bmmjax.betabinom.coordinates import Mixtures, Proportions
-from bmmjax.betabinom.likelihood import Params, mixture_log_pmf
-from bmmjax.betabinom.results import Components
+from bmmjax.betabinom.results import Components, to_components
 from bmmjax.runs.lanes import Engine, Problems, Solutions, maximise, take, upload
+from bmmjax.runs.pointwise import log_joint
 
 _RESOLUTIONS = (8, 1)
 _FEWEST_CELLS_TO_COARSEN = 64
 # The fitter's value is good to about 1e-15 a trial. Deeper series are scored again by `log_pmf`.
 _DEEP = 2e5
-_RESCORING_CHUNK = 8192
+_RESCORING_CHUNK = 1 << 18
 
 
 class Starts(NamedTuple):
@@ -73,6 +72,11 @@ class Workspace:
     def decode(self, point: NDArray, series: NDArray) -> Proportions:
         return coordinates.decode(point, *take((self.pads, self.limits), series))
 
+    def components(self, point: NDArray, series: NDArray, sizes: NDArray | None = None) -> Components:
+        """The mixtures at `point`, which by default use every component."""
+        full = np.full(len(series), self.engine.n_components)
+        return to_components(self.decode(point, series), full if sizes is None else sizes)
+
     def problems(self, starts: Starts, overdispersed: bool, tolerance: float) -> Problems:
         """`starts` with the whole box of their model."""
         # Single trials say nothing about overdispersion.
@@ -93,13 +97,10 @@ class Workspace:
 
     def exact_log_likelihood(self, components: Components, series: NDArray) -> NDArray:
         """The log-likelihood of some series by `log_pmf`, which is slower and exact at any depth."""
-        cells, totals = self.levels[-1], np.zeros(self.n_series)
-        owner = cells.series
-        wanted = np.flatnonzero(np.isin(owner, series))
-        for first in range(0, len(wanted), _RESCORING_CHUNK):
-            chunk = wanted[first : first + _RESCORING_CHUNK]
-            filled = np.resize(chunk, _RESCORING_CHUNK)
-            params = Params(*(part[owner[filled]] for part in components))
-            terms = jax.device_get(mixture_log_pmf(params, cells.successes[filled], cells.trials[filled]))
-            totals += np.bincount(owner[chunk], cells.count[chunk] * terms[: len(chunk)], self.n_series)
-        return totals[series]
+        cells = select(self.levels[-1], series)
+        owner, terms = series[cells.series], np.empty(len(cells.count))
+        for first in range(0, len(terms), _RESCORING_CHUNK):
+            chunk = slice(first, first + _RESCORING_CHUNK)
+            own = (part[owner[chunk]] for part in components)
+            terms[chunk] = logsumexp(log_joint(cells.successes[chunk], cells.trials[chunk], *own), axis=1)
+        return cells.total(terms)
