@@ -9,6 +9,8 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from bmmjax.betabinom.pmf import align, log_pmf_with_gradient
+from bmmjax.numerics.arrays import stage
+from bmmjax.numerics.arrays import fold
 
 
 class Params(NamedTuple):
@@ -20,7 +22,7 @@ class Params(NamedTuple):
 
 
 def _prepare(params: Params, h: ArrayLike, n: ArrayLike) -> tuple[Params, Array, Array]:
-    """Give the counts a trailing component axis, and everything one rank."""
+    """Give everything one rank and a leading component axis, so that observations fill the vectors."""
     weights, alpha, beta = (jnp.asarray(part) for part in params)
     if not weights.shape[-1:] == alpha.shape[-1:] == beta.shape[-1:] != ():
         raise ValueError(
@@ -29,20 +31,21 @@ def _prepare(params: Params, h: ArrayLike, n: ArrayLike) -> tuple[Params, Array,
         )
     weights, alpha, beta = jnp.broadcast_arrays(weights, alpha, beta)
     h, n, alpha, beta = align(jnp.asarray(h)[..., None], jnp.asarray(n)[..., None], alpha, beta)
-    return Params(weights.astype(alpha.dtype).reshape(alpha.shape), alpha, beta), h, n
+    weights = weights.astype(alpha.dtype).reshape(alpha.shape)
+    return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), (Params(weights, alpha, beta), h, n))
 
 
 def _value_and_scores(params: Params, h: Array, n: Array) -> tuple[Array, Params]:
     """Each observation's log-probability and its partial derivatives (equations 11 to 16)."""
-    component = log_pmf_with_gradient(h, n, params.alpha, params.beta)
+    component = stage(log_pmf_with_gradient, h, n, params.alpha, params.beta)
     # The weights stay out of logarithms, so that one of exactly 0 keeps its one-sided derivative.
-    peak = lax.stop_gradient(jnp.max(component.value + jnp.log(params.weights), -1, keepdims=True))
+    peak = lax.stop_gradient(fold(jnp.maximum, component.value + jnp.log(params.weights)))[None]
     ceiling = 0.8 * math.log(jnp.finfo(peak.dtype).max)
     relative = jnp.exp(jnp.minimum(component.value - jnp.where(jnp.isneginf(peak), 0, peak), ceiling))
-    total = jnp.where(jnp.isneginf(peak), 1, jnp.sum(params.weights * relative, -1, keepdims=True))
+    total = jnp.where(jnp.isneginf(peak), 1, fold(jnp.add, params.weights * relative)[None])
     responsibility = params.weights * relative / total
     scores = Params(relative / total, responsibility * component.d_alpha, responsibility * component.d_beta)
-    return (peak + jnp.log(total))[..., 0], scores
+    return (peak + jnp.log(total))[0], scores
 
 
 @jax.custom_jvp
@@ -55,7 +58,7 @@ def _mixture_log_pmf_jvp(
     primals: tuple[Params, Array, Array], tangents: tuple[Params, Array, Array]
 ) -> tuple[Array, Array]:
     value, scores = _value_and_scores(*primals)
-    return value, jnp.sum(sum(score * step for score, step in zip(scores, tangents[0], strict=True)), -1)
+    return value, jnp.sum(sum(score * step for score, step in zip(scores, tangents[0], strict=True)), 0)
 
 
 @jax.jit
@@ -110,5 +113,5 @@ def gradient(params: Params, h: ArrayLike, n: ArrayLike, sample_weight: ArrayLik
     Reference: J. D. M. Rennie, "A Bayesian 2-Mixture Model" (2005), equations 12 to 16.
     """
     _, scores = _value_and_scores(*_prepare(params, h, n))
-    total = jax.vmap(_weighted_sum, (-1, None))
+    total = jax.vmap(_weighted_sum, (0, None))
     return Params(*(total(score, sample_weight) for score in scores))

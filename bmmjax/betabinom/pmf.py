@@ -64,23 +64,20 @@ def log_pmf_with_gradient(h: Array, n: Array, alpha: Array, beta: Array) -> LogP
     trials = widen(jnp.where(informative, n, 1), alpha.dtype)
     failures = subtract(trials, successes)
 
-    # The three rising factorials, and then the four deviances, share one stacked computation each.
-    counts = jnp.stack([successes.value, failures.value, trials.value])
-    shapes = jnp.stack([alpha, beta, alpha + beta])
-    tops = shapes + counts
-    gap = cross_difference(successes, beta, failures, alpha) / tops[2]
-    shares = tops[:2] / tops[2]
-    deviance, log_ratio = _deviance(
-        jnp.concatenate(jnp.broadcast_arrays(counts[:2], shapes[:2])),
-        jnp.concatenate([counts[2] * shares, shapes[2] * shares]),
-        jnp.stack([gap, -gap, -gap, gap]),
-    )
-    rising, slope = _rising_remainders(shapes, counts)
-    rest = rising - _factorial_remainder(counts)
+    size, total = alpha + beta, trials.value
+    top = size + total
+    gap = cross_difference(successes, beta, failures, alpha) / top
+    rising, total_slope = _rising_remainders(size, total)
+    value, gradient = _factorial_remainder(total) - rising, []
+    for shape, count, signed_gap in ((alpha, successes.value, gap), (beta, failures.value, -gap)):
+        share = (shape + count) / top
+        rising, slope = _rising_remainders(shape, count)
+        of_count, _ = _deviance(count, total * share, signed_gap)
+        of_shape, log_ratio = _deviance(shape, size * share, -signed_gap)
+        value += rising - _factorial_remainder(count) - of_count - of_shape
+        gradient.append(jnp.where(informative, slope - total_slope - log_ratio, 0))
 
-    value = rest[0] + rest[1] - rest[2] - (deviance[0] + deviance[1] + deviance[2] + deviance[3])
     value = jnp.where(informative, value, jnp.where(in_support, 0, -jnp.inf))
-    gradient = jnp.where(informative, slope[:2] - slope[2] - log_ratio[2:], 0)
     valid = (alpha > 0) & (beta > 0) & ~jnp.isnan(h + n)
     return LogPmf(*(jnp.where(valid, part, jnp.nan) for part in (value, gradient[0], gradient[1])))
 

@@ -1,5 +1,7 @@
 """Quantiles of Beta mixtures, and tail probabilities of beta-binomials. NumPy and SciPy only."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
@@ -12,7 +14,14 @@ _NODES = np.linspace(-3.6, 3.6, 49)
 _OFFSETS, _NODE_WEIGHTS = 2 * np.sinh(_NODES), 2 * np.cosh(_NODES) * (_NODES[1] - _NODES[0])
 
 
-def _sum_by_row(function: np.ufunc, weights: NDArray, alpha: NDArray, beta: NDArray, x: NDArray, least: float) -> NDArray:
+def _beta_above(a: NDArray, b: NDArray, x: NDArray) -> NDArray:
+    """`betaincc`, which is four times as slow as `betainc`, and so is kept for where 1 − x loses x."""
+    result, is_tiny = betainc(b, a, 1 - x), x < 1e-6
+    result[is_tiny] = betaincc(*(np.broadcast_to(part, x.shape)[is_tiny] for part in (a, b, x)))
+    return result
+
+
+def _sum_by_row(function: Callable[..., NDArray], weights: NDArray, alpha: NDArray, beta: NDArray, x: NDArray, least: float) -> NDArray:
     """Σ_j weights_ij function(α_ij, β_ij, x_i), over the weights above `least`."""
     row, column = np.nonzero(weights > least)
     return np.bincount(row, weights[row, column] * function(alpha[row, column], beta[row, column], x[row]), len(x))
@@ -20,7 +29,7 @@ def _sum_by_row(function: np.ufunc, weights: NDArray, alpha: NDArray, beta: NDAr
 
 def beta_mixture_above(weights: NDArray, alpha: NDArray, beta: NDArray, threshold: float) -> NDArray:
     """P(rate > threshold) for each row's mixture of Betas."""
-    return np.minimum(_sum_by_row(betaincc, weights, alpha, beta, np.full(len(weights), threshold), 0), 1)
+    return np.minimum(_sum_by_row(_beta_above, weights, alpha, beta, np.full(len(weights), threshold), 0), 1)
 
 
 def beta_mixture_quantile(weights: NDArray, alpha: NDArray, beta: NDArray, level: float) -> NDArray:
@@ -54,7 +63,7 @@ def _beta_less_than(a: NDArray, b: NDArray, c: NDArray, d: NDArray) -> NDArray:
     x = np.clip(expit(np.log((a + c) / (b + d)) + spread * _OFFSETS), _SMALLEST, _LARGEST)
     is_first = (1 / a + 1 / b < 1 / c + 1 / d)[:, 0]
     integrand = np.empty_like(x)
-    for rows, own, other, tail in ((is_first, (a, b), (c, d), betaincc), (~is_first, (c, d), (a, b), betainc)):
+    for rows, own, other, tail in ((is_first, (a, b), (c, d), _beta_above), (~is_first, (c, d), (a, b), betainc)):
         density = stats.beta.pdf(x[rows], own[0][rows], own[1][rows])
         integrand[rows] = density * tail(other[0][rows], other[1][rows], x[rows])
     return (integrand * x * (1 - x) * spread) @ _NODE_WEIGHTS

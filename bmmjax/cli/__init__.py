@@ -1,5 +1,6 @@
 """The `bmmjax` command. Commands import what they need when they run, so that `--help` is quick."""
 
+import gc
 import sys
 import warnings
 from typing import Annotated
@@ -9,9 +10,11 @@ import typer
 import bmmjax
 from bmmjax.cli.common import printable
 from bmmjax.cli.fit import fit
+from bmmjax.cli.variants import variants
+from bmmjax.cli.words import words
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (fit,):
+for command in (fit, words, variants):
     app.command()(command)
 
 
@@ -34,7 +37,7 @@ def _describe(error: Exception) -> str:
     return str(error)
 
 
-def main(arguments: list[str] | None = None) -> None:
+def run(arguments: list[str] | None = None) -> None:
     """Run a command. Bad input ends it with one message and status 2."""
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_: print(f"Warning: {message}", file=sys.stderr)  # type: ignore[misc]
@@ -43,3 +46,12 @@ def main(arguments: list[str] | None = None) -> None:
         except (ValueError, OSError) as error:
             print(f"Error: {printable(_describe(error))}", file=sys.stderr)
             sys.exit(2)
+
+
+def main() -> None:
+    """The whole process. Searching the libraries' millions of objects for garbage would be a fifth of a short run."""
+    gc.set_threshold(1_000_000)
+    try:
+        run()
+    finally:
+        gc.freeze()

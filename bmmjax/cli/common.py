@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -20,6 +21,15 @@ def start_jax() -> None:
 
     with contextlib.suppress(OSError):
         enable_compilation_cache()
+
+
+@contextlib.contextmanager
+def naming(*files: Path) -> Iterator[None]:
+    """Put the files in front of an error about their content."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{' and '.join(map(str, files))}: {error}") from error
 
 
 def printable(text: str) -> str:

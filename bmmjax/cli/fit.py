@@ -2,14 +2,17 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from bmmjax.cli.common import Output, Top, count_of, print_table, start_jax
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from bmmjax.estimators.many import MixtureFits
+    from bmmjax.io.count_tables import CountTable
 
 
 def _headline(fits: "MixtureFits", is_chosen: bool) -> str:
@@ -19,6 +22,44 @@ def _headline(fits: "MixtureFits", is_chosen: bool) -> str:
         f"fitted to {count_of(fit['n_observations'], 'observation')}\n"
         f"Log-likelihood {fit['log_likelihood']:.4f}, {'converged' if fit['converged'] else 'NOT converged'}\n"
     )
+
+
+def _uncertainty(
+    counts: "CountTable", options: dict[str, Any], level: float, intervals: bool, rates: Path | None
+) -> "pd.DataFrame | None":
+    """Write the rows' `rates`, and return the parameters' `intervals`, each if it is wanted."""
+    import pandas as pd
+
+    from bmmjax.estimators.beta_binomial import BetaBinomialMixture
+    from bmmjax.io.tables import write_table
+
+    model = BetaBinomialMixture(**options).fit(counts.successes, counts.trials, counts.weight)
+    if rates is not None:
+        shrunk = model.shrink(counts.successes, counts.trials, level)
+        write_table(pd.concat([counts.table.as_typed(), shrunk], axis=1), rates)
+    return model.confidence_intervals(level).reset_index() if intervals else None
+
+
+def _with_bounds(table: "pd.DataFrame", bounds: "pd.DataFrame") -> "pd.DataFrame":
+    wide = bounds.pivot(index="component", columns="parameter", values=["low", "high", "standard_error"])
+    wide.columns = [f"{parameter}_{quantity}" for quantity, parameter in wide.columns]
+    return table.join(wide, on="component")
+
+
+def _print_json(fits: "MixtureFits", is_many: bool, bounds: "pd.DataFrame | None") -> None:
+    result: Any = fits.record(0)
+    if is_many:
+        result = [{"series": name} | fits.record(i) for i, name in enumerate(fits.names)]
+    if bounds is not None:
+        result["intervals"] = bounds.astype(object).where(bounds.notna(), None).to_dict("records")
+    print(json.dumps(result, indent=2))
+
+
+def _print_many(table: "pd.DataFrame", fits: "MixtureFits", is_chosen: bool, top: int, output: Path | None) -> None:
+    print(f"Fitted {len(fits):,} series, of which {fits.converged.sum():,} converged\n")
+    hidden = table.columns[1:].str.fullmatch(r"(alpha|beta|overdispersion)_\d+|converged")
+    hidden |= table.columns[1:].isin(() if is_chosen else ("family", "n_components"))
+    print_table(table.loc[:, [True, *~hidden]], top, output)
 
 
 def fit(
@@ -34,11 +75,16 @@ def fit(
     family: Annotated[Literal["beta-binomial", "binomial"], typer.Option(help="The components.")] = "beta-binomial",
     decimal: Annotated[Literal[".", ","] | None, typer.Option(help="The file's decimal mark.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a summary.")] = False,
+    intervals: Annotated[bool, typer.Option("--intervals", help="Add profile-likelihood intervals.")] = False,
+    rates: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write every row with its shrunken rate and an interval.")
+    ] = None,
+    level: Annotated[float, typer.Option(metavar="P", help="The level of the intervals.")] = 0.95,
     output: Output = None,
     top: Top = 20,
 ) -> None:
     """Fit a beta-binomial mixture to successes out of trials."""
-    from bmmjax.estimators.count_options import MAX_COMPONENTS, whole_number
+    from bmmjax.estimators.count_options import MAX_COMPONENTS, proportion, whole_number
     from bmmjax.estimators.many import fit_many
     from bmmjax.io.count_tables import read_counts
     from bmmjax.io.files import check_output
@@ -47,23 +93,30 @@ def fit(
     size = int(components) if components.isdecimal() else components
     if size != "auto":
         whole_number(size, "-k", MAX_COMPONENTS)
-    if output is not None:
-        check_output(output, [file])
-    h, n, frequency, groups = read_counts(file, successes, trials, weight, by, decimal)
-    start_jax()
-    fits = fit_many(h, n, size, by=groups, sample_weight=frequency, family=family, max_components=max_components)
+    proportion(level, "--level")
+    if by is not None and (intervals or rates):
+        raise ValueError("--intervals and --rates are for one series. Drop --by, or fit each group by itself.")
+    if output and rates and output.resolve() == rates.resolve():
+        raise ValueError(f"-o and --rates both name {output}. Give each a file of its own.")
+    for path in filter(None, (output, rates)):
+        check_output(path, [file])
+    counts = read_counts(file, successes, trials, weight, by, decimal)
 
+    start_jax()
+    options: dict[str, Any] = {"n_components": size, "family": family, "max_components": max_components}
+    fits = fit_many(counts.successes, counts.trials, by=counts.groups, sample_weight=counts.weight, **options)
     table = fits.components(0).reset_index() if by is None else fits.to_frame().reset_index(allow_duplicates=True)
+    bounds = _uncertainty(counts, options, level, intervals, rates) if intervals or rates else None
     if output is not None:
-        write_table(table, output)
+        write_table(table if bounds is None else _with_bounds(table, bounds), output)
+
     if as_json:
-        many = ({"series": name} | fits.record(i) for i, name in enumerate(fits.names))
-        print(json.dumps(fits.record(0) if by is None else list(many), indent=2))
+        _print_json(fits, by is not None, bounds)
     elif by is None:
         print(_headline(fits, size == "auto"))
+        if bounds is not None:
+            print_table(bounds, len(bounds), None)
+            print(f"\nlow and high are {100 * level:g}% profile-likelihood intervals\n")
         print_table(table, len(table), output)
     else:
-        print(f"Fitted {len(fits):,} series, of which {fits.converged.sum():,} converged\n")
-        hidden = table.columns[1:].str.fullmatch(r"(alpha|beta|overdispersion)_\d+|converged")
-        hidden |= table.columns[1:].isin(() if size == "auto" else ("family", "n_components"))
-        print_table(table.loc[:, [True, *~hidden]], top, output)
+        _print_many(table, fits, size == "auto", top, output)

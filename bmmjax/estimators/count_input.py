@@ -56,7 +56,7 @@ def _long_table(h: Any, n: Any, sample_weight: Any, by: Any) -> NamedSeries:
     return NamedSeries(Listed(merge(series, h, n, weight, len(names))), names)
 
 
-def as_matrix(values: Any, name: str) -> Any:
+def as_matrix(values: Any, name: str, transpose: bool = False) -> Any:
     """A NumPy array or a canonical CSC array. A sparse matrix stays sparse, and is never changed."""
     if isinstance(values, pd.DataFrame) and len(values.columns) and hasattr(values, "sparse"):
         # Only zeros may be left out: SciPy would read any other fill value as 0.
@@ -65,6 +65,7 @@ def as_matrix(values: Any, name: str) -> Any:
     matrix = values if scipy.sparse.issparse(values) else checks.as_numbers(values, name)
     if matrix.ndim != 2 or 0 in matrix.shape:
         raise ValueError(f"{name} has shape {matrix.shape}, but must be a matrix with at least one row and column.")
+    matrix = matrix.T if transpose else matrix
     if isinstance(matrix, np.ndarray):
         return matrix
     checks.as_numbers(np.zeros(0, matrix.dtype), name)
@@ -90,6 +91,11 @@ def _checked_ranges(matrix: Any, name: str, axes: Axes) -> Iterator[tuple[int, i
         yield first, last, entries, place
 
 
+def check_matrix(matrix: Any, name: str, axes: Axes) -> None:
+    for _ in _checked_ranges(matrix, name, axes):
+        pass
+
+
 def shared_trials(successes: Any, n: Any, names: Names, axes: Axes) -> SharedTrials:
     """Check a matrix from `as_matrix` against one number of trials a row."""
     trials = checks.as_column(n, names.trials, successes.shape[0])
@@ -101,8 +107,7 @@ def shared_trials(successes: Any, n: Any, names: Names, axes: Axes) -> SharedTri
 
 def paired_trials(successes: Any, trials: Any, names: Names, axes: Axes, min_trials: int = 1) -> PairedTrials:
     """Check two matrices from `as_matrix` against each other."""
-    for _ in _checked_ranges(trials, names.trials, axes):
-        pass
+    check_matrix(trials, names.trials, axes)
     for first, last, entries, place in _checked_ranges(successes, names.successes, axes):
         checks.check_within_trials(entries.values, values_at(trials, first, last, entries), names, place)
     return PairedTrials(successes, trials, min_trials)

@@ -23,6 +23,7 @@ class CountTable(NamedTuple):
     trials: NDArray
     weight: NDArray | None
     groups: pd.Series | None
+    table: Table
 
 
 def _grouped(mark: str, groups: str) -> str:
@@ -111,4 +112,4 @@ def read_counts(
     names = Names(*(column.name for column in columns))
     checked = check_series(h, n, frequency[0] if frequency else None, names, table.place)
     _refuse_totals(table, h, n)
-    return CountTable(*checked, None if by is None else _labels(table, table.column(by)))
+    return CountTable(*checked, None if by is None else _labels(table, table.column(by)), table)

@@ -6,7 +6,7 @@ import os
 import sys
 import tempfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 MAX_BYTES = 1 << 32
@@ -56,6 +56,14 @@ def check_output(path: Path, inputs: Iterable[Path]) -> None:
         raise ValueError(f"The folder {path.parent} does not exist. Create it, or write somewhere else.")
     if path.is_file() and any(source.exists() and path.samefile(source) for source in inputs):
         raise ValueError(f"{path} is also an input, and would be overwritten. Choose another name.")
+
+
+def check_output_folder(folder: Path, names: Iterable[str], inputs: Sequence[Path]) -> None:
+    """`check_output` for files in a folder that may not exist yet."""
+    if folder.is_file():
+        raise ValueError(f"{folder} is a file. Name a folder to write to.")
+    for path in [folder / name for name in names] if folder.is_dir() else [folder]:
+        check_output(path, inputs)
 
 
 @contextlib.contextmanager

@@ -20,6 +20,10 @@ _HEADER_LINES = 100
 _FORMULA = re.compile(r"^(?=\s*[=+\-@]|[\t\r])(?![+-]?\d+(\.\d+)?$)")
 
 
+class MissingColumnError(ValueError):
+    """No line of a file names the wanted columns."""
+
+
 class _Header(NamedTuple):
     line: int  # from 0
     separator: str
@@ -48,6 +52,10 @@ class Table(NamedTuple):
         distinct = pd.Series([*values.categories, ""], dtype=object).str.strip()
         used, codes = np.unique(values.codes.to_numpy() % len(distinct), return_inverse=True)
         return Column(self.header.fields[position], distinct[used].reset_index(drop=True), codes)
+
+    def as_typed(self) -> pd.DataFrame:
+        """Every column as text, under the header's names."""
+        return self.cells.iloc[:, :-1].astype(object).set_axis(self.header.fields, axis=1).reset_index(drop=True)
 
     def place(self, row: int) -> str:
         """Names the line on which a row begins."""
@@ -90,7 +98,7 @@ def _find_header(text: str, wanted: Sequence[str], source: str) -> _Header:
     likely = max(zip(found, headers, strict=True), key=lambda x: (x[1].separator != " ", x[0], len(x[1].fields)))[1]
     missing = " or ".join(repr(name) for name in wanted if not _positions(likely.fields, name))
     names = ", ".join(repr(field[:30]) for field in likely.fields[:20])
-    raise ValueError(
+    raise MissingColumnError(
         f"{source} has no column named {missing}. Line {likely.line + 1} has: {names}. "
         "Name the columns with the command's options, or add a header line."
     )
@@ -154,6 +162,6 @@ def _inert(value: object) -> object:
 
 def write_table(frame: pd.DataFrame, path: Path) -> None:
     """Write CSV, or TSV for a name with .tsv. Text that looks like a formula gets a leading apostrophe."""
-    safe = frame.apply(lambda column: column if column.dtype.kind in "biuf" else column.map(_inert))
+    safe = pd.concat([x if x.dtype.kind in "biuf" else x.map(_inert) for _, x in frame.items()], axis=1)
     with replacing(path) as draft:
         safe.rename(columns=_inert).to_csv(draft, index=False, sep="\t" if ".tsv" in path.suffixes else ",")

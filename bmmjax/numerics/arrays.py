@@ -24,3 +24,19 @@ def select(condition: Array, chosen: Tree, other: Tree) -> Tree:
     return jax.tree.map(
         lambda a, b: jnp.where(jnp.broadcast_to(condition, b.shape), a, b).astype(b.dtype), chosen, other
     )
+
+
+def stage(function: Callable[..., Tree], *arguments: Array) -> Tree:
+    """`function(*arguments)`, computed once and kept in memory.
+
+    XLA on a CPU fuses a long elementwise chain into each of its users, which repeats it and stops it
+    from vectorising. It does not fuse across a branch, so this is a branch that is always taken.
+    """
+
+    def behind_branch(*values: Array) -> Tree:
+        def never(*_: Array) -> Tree:
+            return jax.tree.map(jnp.zeros_like, jax.eval_shape(function, *values))
+
+        return jax.lax.cond(jax.lax.optimization_barrier(jnp.array(True)), function, never, *values)
+
+    return jax.lax.platform_dependent(*arguments, cpu=behind_branch, default=function)

@@ -118,4 +118,5 @@ def fit_series(source: SeriesSource, models: Sequence[Model], settings: Settings
     """Fit every model to every series."""
     effort = choose_effort(len(source.listed_sizes), settings)
     largest = max(model.n_components for model in models)
-    return map_blocks(lambda space: fit_models(space, models, effort), source, largest, settings)
+    fitted = map_blocks(lambda space: fit_models(space, models, effort), source, largest, settings)
+    return dict(zip(models, fitted, strict=True))

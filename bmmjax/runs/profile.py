@@ -105,7 +105,7 @@ def _walk(profiler: _Profiler, ends: _Ends, start: NDArray, seen: list[tuple[NDA
     """The furthest mixture inside the region toward each end. Every refit is added to `seen`."""
     best, position = start.copy(), profiler.coordinate(start, ends)
     origin, (lower, upper) = position.copy(), profiler.bounds(ends)
-    step = np.full(len(position), min(1, 4 / np.sqrt(profiler.space.summary.observations[0] + 1)))
+    step = np.full(len(position), min(1.0, 4 / np.sqrt(profiler.space.summary.observations[0] + 1)))
     for _ in range(_MOST_ROUNDS):
         room = np.where(ends.direction > 0, upper - position, position - lower)
         active = np.flatnonzero((room > 1e-9) & (step > _PRECISION * np.abs(position - origin) + 1e-10))

@@ -141,7 +141,7 @@ def _report(space: Workspace, best: Candidates, model: Model) -> Fits:
     return Fits(components, boundary, found.converged, found.steps, *totals)
 
 
-def fit_models(space: Workspace, models: Sequence[Model], effort: Effort) -> dict[Model, Fits]:
+def fit_models(space: Workspace, models: Sequence[Model], effort: Effort) -> list[Fits]:
     """Fit `models` to every series. None fits worse than another of them that it contains."""
     if len(space.levels) == 1:
         effort = effort._replace(search_tolerance=effort.tolerance)
@@ -157,7 +157,7 @@ def fit_models(space: Workspace, models: Sequence[Model], effort: Effort) -> dic
                 nested = [fit for other, fit in polished.items() if other.n_components <= size]
                 finalists = _join([*nested, _polish(space, candidates, model, effort)])
                 polished[model] = _best(space, finalists, effort.tolerance)
-    return {model: _report(space, polished[model], model) for model in models}
+    return [_report(space, polished[model], model) for model in models]
 
 
 def local_optima(space: Workspace, fitted: Components, model: Model, seed: int, within: float) -> tuple[NDArray, NDArray]:

@@ -83,4 +83,6 @@ def parameter_intervals(series: FittedSeries, level: float) -> Intervals:
     depth = max(series.cells.trials.max(initial=1), 1)
     low = np.where(low * depth < 1e-10, 0, np.minimum(low, estimate))
     high = np.where(1 - high < [[1e-11], [1e-11 / depth], [1e-7]], 1, np.maximum(high, estimate))
-    return Intervals(low, high, np.where((low == 0) & (high == 1), np.nan, error))
+    # A parabola does not describe a profile that runs into the boundary, nor any other beside a flat one.
+    is_invalid = (low == 0) | (high == 1) | ((low == 0) & (high == 1)).any()
+    return Intervals(low, high, np.where(is_invalid, np.nan, error))

@@ -1,0 +1,72 @@
+"""`bmmjax variants`: the variants that mark groups of cells."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from bmmjax.cli.common import Output, Top, count_of, naming, print_table, printable, start_jax
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def _headline(table: "pd.DataFrame", min_depth: int, min_cells: int) -> str:
+    text = (
+        f"{table['passed'].sum():,} of {count_of(len(table), 'variant')} passed, with delta_bic above "
+        f"{table.attrs['cutoff']:.4g} and at least {count_of(min_cells, 'cell')} in the minor component\n"
+    )
+    if uncovered := (table["n_cells"] == 0).sum():
+        text += (
+            f"At {count_of(uncovered, 'variant')}, no cell reaches the minimum depth of {min_depth}. "
+            "For shallow data, lower --min-depth.\n"
+        )
+    return text
+
+
+def variants(
+    ad: Annotated[Path, typer.Argument(metavar="AD", help="Alternative counts (.mtx, .mtx.gz), or a cellSNP folder.")],
+    dp: Annotated[Path | None, typer.Argument(metavar="[DP]", help="Depths, also variants by cells.")] = None,
+    names: Annotated[
+        Path | None,
+        typer.Option("--names", "--variants", metavar="FILE", help="A VCF, a list, or a column 'variant'."),
+    ] = None,
+    min_depth: Annotated[int, typer.Option(min=1, metavar="N", help="Reads that a cell needs at a variant.")] = 10,
+    min_cells: Annotated[int, typer.Option(min=0, metavar="N", help="Cells that the minor component needs.")] = 2,
+    cutoff: Annotated[float | None, typer.Option(metavar="X", help="The delta_bic to exceed. [default: knee]")] = None,
+    passed: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Write the passed variants' matrices and names there.")
+    ] = None,
+    output: Output = None,
+    top: Top = 20,
+) -> None:
+    """Screen single-cell variants for those that mark clones."""
+    from bmmjax.io import alleles
+    from bmmjax.io.files import check_output, check_output_folder
+    from bmmjax.io.tables import write_table
+    from bmmjax.scores.variants import score_variants
+
+    if ad.is_dir() == (dp is not None):
+        raise ValueError(f"Give a cellSNP folder alone, or the AD and the DP file. {ad} is {'a' if dp else 'no'} folder.")
+    files = alleles.find_in_cellsnp_folder(ad) if dp is None else alleles.AlleleFiles(ad, dp, None)
+    files = files._replace(names=names or files.names)
+    inputs = [file for file in files if file is not None]
+    if passed is not None:
+        check_output_folder(passed, alleles.PASSED_FILES, inputs)
+    if output is not None and not (passed and not passed.exists() and output.parent.resolve() == passed.resolve()):
+        check_output(output, inputs)
+    counts = alleles.read_alleles(files)
+
+    start_jax()
+    with naming(files.ad, files.dp):
+        table = score_variants(*counts, min_depth=min_depth, min_cells=min_cells, cutoff=cutoff, origin=1)
+    table = table.sort_values("delta_bic", ascending=False, kind="stable")
+    if passed is not None:
+        chosen = table[table["passed"]]
+        alleles.write_passed(counts, chosen.index.to_numpy(), chosen["variant"].to_numpy(), passed)
+    if output is not None:
+        write_table(table, output)
+    print(_headline(table, min_depth, min_cells))
+    print_table(table.drop(columns="delta_bic_beta_binomial"), top, output)
+    if passed is not None:
+        print(f"Wrote the passed variants' matrices to {printable(str(passed))}.")

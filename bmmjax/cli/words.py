@@ -1,0 +1,63 @@
+"""`bmmjax words`: the most informative words of a corpus."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from bmmjax.cli.common import Output, Top, count_of, naming, print_table, start_jax
+
+Score = Literal["mixture", "burstiness", "bayesian_mixture", "residual_idf", "idf"]
+
+
+def words(
+    path: Annotated[
+        Path,
+        typer.Argument(
+            metavar="PATH", help="A folder of texts, a file with one document a line, or a Matrix Market file."
+        ),
+    ],
+    vocabulary: Annotated[
+        Path | None,
+        typer.Option("--vocabulary", "--vocab", metavar="FILE", help="A matrix's words: a list, or a column 'word'."),
+    ] = None,
+    doc_lengths: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A matrix's document lengths, if they are not its row sums."),
+    ] = None,
+    pattern: Annotated[str, typer.Option(metavar="GLOB", help="The files of a folder that are texts.")] = "*",
+    min_df: Annotated[int, typer.Option(min=0, metavar="N", help="Score the words of at least N documents.")] = 2,
+    sort: Annotated[Score, typer.Option(help="The score to rank by.")] = "mixture",
+    output: Output = None,
+    top: Top = 20,
+) -> None:
+    """Score every word of a corpus by how informative it is."""
+    from bmmjax.io import corpora
+    from bmmjax.io.files import check_output
+    from bmmjax.io.matrices import is_matrix_file
+    from bmmjax.io.tables import write_table
+    from bmmjax.scores.words import word_table
+
+    companions = [file for file in (vocabulary, doc_lengths) if file is not None]
+    if companions and not is_matrix_file(path):
+        raise ValueError(f"--vocabulary and --doc-lengths go with a .mtx file, and {path} is not one. Drop them.")
+    if output is not None:
+        check_output(output, corpora.text_files(path, pattern) if path.is_dir() else [path, *companions])
+        if path.is_dir() and output.resolve().is_relative_to(path.resolve()) and output.match(pattern):
+            raise ValueError(f"{output} would be read as a document next time. Write it outside {path}.")
+    if is_matrix_file(path):
+        corpus = corpora.read_count_matrix(path, vocabulary, doc_lengths)
+    else:
+        corpus = corpora.read_texts(path, pattern)
+
+    start_jax()
+    with naming(path, *companions):
+        table = word_table(*corpus.without_rare(min_df), corpora.AXES)
+    table = table.sort_values(sort, ascending=False, kind="stable")
+    if output is not None:
+        write_table(table, output)
+    print(
+        f"{count_of(len(corpus.lengths), 'document')} and {count_of(corpus.lengths.sum(), 'token')}. "
+        f"Scored {len(table):,} of {count_of(len(corpus.words), 'word')}, here by {sort}\n"
+    )
+    print_table(table, top, output)

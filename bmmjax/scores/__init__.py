@@ -1,0 +1,1 @@
+"""Scores built on count mixtures: informative words and informative variants."""
