@@ -34,7 +34,9 @@ def log_pmf(data):
             {
                 "precision": dtype.__name__,
                 "value": _error(ours, value),
-                "gradient": _error(np.array(slopes) * [alpha, beta], np.array([d_alpha * alpha, d_beta * beta])),
+                "gradient": _error(
+                    np.array(slopes) * [alpha, beta], np.array([d_alpha * alpha, d_beta * beta])
+                ),
                 "SciPy's value": _error(stats.betabinom.logpmf(*counts, *shapes), value),
                 "JAX's value": _error(plain, value),
             }
@@ -45,7 +47,9 @@ def log_pmf(data):
 def _exact_log_likelihood(h, n, weights, alpha, beta):
     mpmath.mp.dps = 60
     total = 0
-    for (hits, trials), repeats in zip(*np.unique(np.column_stack([h, n]), axis=0, return_counts=True), strict=True):
+    for (hits, trials), repeats in zip(
+        *np.unique(np.column_stack([h, n]), axis=0, return_counts=True), strict=True
+    ):
         hits, trials = int(hits), int(trials)
         terms = (
             w * mpmath.rf(a, hits) * mpmath.rf(b, trials - hits) / mpmath.rf(a + b, trials)
@@ -72,11 +76,15 @@ def _single_gaps(data, known, column):
 def best_known(data):
     known, rows, errors = datasets.table(data, "best_known"), [], []
     singles = known[known["index"] == ""]
-    rows += [_summarise("tables", _MODELS[c], np.array(list(_single_gaps(data, singles, c)))) for c in _MODELS]
+    rows += [
+        _summarise("tables", _MODELS[c], np.array(list(_single_gaps(data, singles, c)))) for c in _MODELS
+    ]
     for name, (h, n) in (("ap", datasets.newswire(data)), ("mito", datasets.deep_cells(data, "mito", 10))):
         wanted = known[known.dataset == name]
         series = wanted["index"].astype(int).to_numpy()
-        together = bmmjax.compare_models(h, n, 2).set_index(["n_components", "family"]).sort_index(kind="stable")
+        together = (
+            bmmjax.compare_models(h, n, 2).set_index(["n_components", "family"]).sort_index(kind="stable")
+        )
         for column, (size, family) in _MODELS.items():
             fits = bmmjax.fit_many(h, n, size, family=family)
             found = np.minimum(fits.log_likelihood, together.loc[(size, family), "log_likelihood"].to_numpy())
@@ -85,7 +93,9 @@ def best_known(data):
                 counts = (h[:, [i]].toarray(), n) if name == "ap" else (h[:, i], n[:, i])
                 exact = _exact_log_likelihood(*counts, fits.weights[i], fits.alpha[i], fits.beta[i])
                 errors.append(abs(exact - fits.log_likelihood[i]))
-    harness.show("Shortfall from the best known optimum, in nats (the worse of fit_many and compare_models)", rows)
+    harness.show(
+        "Shortfall from the best known optimum, in nats (the worse of fit_many and compare_models)", rows
+    )
     print(f"Reported against exact log-likelihood, on {len(errors)} fits: {max(errors):.1e} at most")
 
 
@@ -97,7 +107,9 @@ def other_data(data):
     rows = []
     for name, (h, n) in sets.items():
         for size, family in ((2, "binomial"), (2, "beta-binomial"), (3, "beta-binomial")):
-            thorough = bmmjax.fit_many(h, n, size, family=family, n_starts=200 if size == 2 else 80, random_state=1)
+            thorough = bmmjax.fit_many(
+                h, n, size, family=family, n_starts=200 if size == 2 else 80, random_state=1
+            )
             gaps = thorough.log_likelihood - bmmjax.fit_many(h, n, size, family=family).log_likelihood
             rows.append(_summarise(name, (size, family), gaps))
     harness.show("Shortfall from a search with n_starts=200 (80 for K = 3), in nats", rows)

@@ -31,7 +31,9 @@ def in_python(data):
         "fit and residuals, batting": lambda: fitted().residuals(h, n),
         "fit and tail_probabilities, batting": lambda: fitted().tail_probabilities(h, n),
         "likelihood_ratio_test, rats": lambda: bmmjax.likelihood_ratio_test(rats.h, rats.n),
-        "likelihood_ratio_test, 500 words": lambda: bmmjax.likelihood_ratio_test(counts[:, :10000:20], lengths),
+        "likelihood_ratio_test, 500 words": lambda: bmmjax.likelihood_ratio_test(
+            counts[:, :10000:20], lengths
+        ),
     }
     rows = []
     for name, job in jobs.items():
@@ -57,7 +59,9 @@ def commands(data, mquad, folder):
     generator, counts = np.random.default_rng(0), data / "counts"
     n = generator.integers(1, 200, 10**6)
     h = datasets.draw(generator, n, [0.3, 0.7], [0.1, 0.3], [0.02, 0.005])[0]
-    np.savetxt(folder / "long.csv", np.c_[h, n, np.arange(10**6) // 100], "%d", ",", header="h,n,id", comments="")
+    np.savetxt(
+        folder / "long.csv", np.c_[h, n, np.arange(10**6) // 100], "%d", ",", header="h,n,id", comments=""
+    )
     jobs = {
         "fit, rats": ["fit", counts / "rat_tumours.csv"],
         "fit, a million rows": ["fit", folder / "long.csv"],

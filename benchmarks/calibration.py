@@ -41,7 +41,9 @@ def tests(repeats):
     results = []
     for seed, (kind, against, rows, trials, mixture) in enumerate(_TESTS):
         h = datasets.draw(np.random.default_rng(seed), np.full((rows, repeats), trials), *mixture)[0]
-        seconds, table = harness.timed(bmmjax.likelihood_ratio_test, h, trials, against=against, n_replicates=199)
+        seconds, table = harness.timed(
+            bmmjax.likelihood_ratio_test, h, trials, against=against, n_replicates=199
+        )
         outcome = {kind: (table.p_value <= 0.05).mean(), "seconds": seconds}
         results.append({"against": against, **_setting(rows, trials, mixture), **outcome})
     harness.show(f"Rejections at 5%, of {repeats} data sets each", results)
@@ -56,7 +58,10 @@ def parameter_intervals(repeats):
             table = bmmjax.BetaBinomialMixture(len(mixture[0])).fit(h, trials).confidence_intervals()
             covered.append((table.low <= truth) & (truth <= table.high))
         coverage = np.mean(covered, axis=0).reshape(-1, 3).T
-        cells = {f"covers {n}": " ".join(f"{x:.3f}" for x in c) for n, c in zip(("w", "mean", "ρ"), coverage, strict=True)}
+        cells = {
+            f"covers {n}": " ".join(f"{x:.3f}" for x in c)
+            for n, c in zip(("w", "mean", "ρ"), coverage, strict=True)
+        }
         results.append({"case": name, **_setting(rows, trials, mixture), **cells})
     harness.show(f"Coverage of 95% parameter intervals, of {repeats} data sets each", results)
 
@@ -70,7 +75,9 @@ def rate_intervals(repeats):
             table = bmmjax.BetaBinomialMixture(size).fit(h, trials).shrink(h, trials)
             covered.append(np.mean((table.low <= rate) & (rate <= table.high)))
         error = np.std(covered) / np.sqrt(repeats)
-        results.append({"K": size, **_setting(rows, trials, mixture), "coverage": np.mean(covered), "±": error})
+        results.append(
+            {"K": size, **_setting(rows, trials, mixture), "coverage": np.mean(covered), "±": error}
+        )
     harness.show(f"Coverage of shrink's 95% intervals, of {repeats} data sets each", results)
 
 

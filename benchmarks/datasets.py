@@ -32,8 +32,15 @@ def docstrings():
     """A corpus that every Python has: the docstrings of its standard library, one document each."""
     from sklearn.feature_extraction.text import CountVectorizer
 
-    files = sorted(path for path in Path(sysconfig.get_path("stdlib")).rglob("*.py") if "site-packages" not in path.parts)
-    texts = [text for path in files for text in path.read_text(errors="ignore").split('"""')[1::2] if len(text) > 200]
+    files = sorted(
+        path for path in Path(sysconfig.get_path("stdlib")).rglob("*.py") if "site-packages" not in path.parts
+    )
+    texts = [
+        text
+        for path in files
+        for text in path.read_text(errors="ignore").split('"""')[1::2]
+        if len(text) > 200
+    ]
     counts = scipy.sparse.csc_array(CountVectorizer().fit_transform(texts))
     return counts[:, np.diff(counts.indptr) >= 3], counts.sum(axis=1)
 
@@ -45,7 +52,9 @@ def simulated_corpus(documents, words, seed=0):
     frequency = 1 / (np.arange(words) + 30)
     word = generator.choice(words, bursts.sum(), p=frequency / frequency.sum())
     size = generator.geometric(generator.uniform(0.5, 1, words)[word])
-    counts = scipy.sparse.csc_array((size, (np.repeat(np.arange(documents), bursts), word)), (documents, words))
+    counts = scipy.sparse.csc_array(
+        (size, (np.repeat(np.arange(documents), bursts), word)), (documents, words)
+    )
     return counts, counts.sum(axis=1)
 
 
@@ -64,6 +73,10 @@ def simulated_table(rows, series, depth, seed):
     columns = []
     for trials in n.T:
         logits = generator.normal(0, 1.5) + generator.normal(0, generator.uniform(0, 1.5), 3)
-        mixture = generator.dirichlet([0.6] * 3), 1 / (1 + np.exp(-logits)), 10 ** generator.uniform(-4, -0.3, 3)
+        mixture = (
+            generator.dirichlet([0.6] * 3),
+            1 / (1 + np.exp(-logits)),
+            10 ** generator.uniform(-4, -0.3, 3),
+        )
         columns.append(draw(generator, trials, *mixture)[0])
     return np.transpose(columns), n

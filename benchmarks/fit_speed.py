@@ -49,7 +49,9 @@ def single_series(data):
         fit()
         ours = harness.median_seconds(fit, 40)
         theirs = harness.median_seconds(lambda table=table: peers.scipy_fit(table.h, table.n), repeats)
-        rows.append({"series": name, "SciPy ms": 1e3 * theirs, "bmmjax ms": 1e3 * ours, "speed": theirs / ours})
+        rows.append(
+            {"series": name, "SciPy ms": 1e3 * theirs, "bmmjax ms": 1e3 * ours, "speed": theirs / ours}
+        )
     harness.show("One series, K = 2, compiled", rows)
 
 
@@ -63,7 +65,15 @@ def scaling():
     rows = []
     for documents, words in ((2_000, 5_000), (20_000, 5_000), (20_000, 50_000), (200_000, 5_000)):
         (entries, seconds), memory = harness.in_fresh_process(_fit_simulated_corpus, documents, words)
-        rows.append({"documents": documents, "words": words, "non-zeros": entries, "seconds": seconds, "peak GB": memory})
+        rows.append(
+            {
+                "documents": documents,
+                "words": words,
+                "non-zeros": entries,
+                "seconds": seconds,
+                "peak GB": memory,
+            }
+        )
     harness.show("Simulated corpora, K = 2, compiled", rows)
 
 

@@ -26,7 +26,8 @@ def describe_machine():
     import jax
 
     libraries = ", ".join(f"{name} {version(name)}" for name in ("jax", "numpy", "scipy"))
-    print(f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores, Python {platform.python_version()}, {libraries}")
+    device = jax.devices()[0].device_kind
+    print(f"{device}, {os.cpu_count()} cores, Python {platform.python_version()}, {libraries}")
 
 
 def timed(function, *arguments, **options):
@@ -61,4 +62,7 @@ def in_fresh_process(function, *arguments):
 
 
 def show(title, rows):
-    print(f"\n{title}\n{pd.DataFrame(rows).to_string(index=False, float_format='{:.4g}'.format, na_rep='')}", flush=True)
+    print(
+        f"\n{title}\n{pd.DataFrame(rows).to_string(index=False, float_format='{:.4g}'.format, na_rep='')}",
+        flush=True,
+    )

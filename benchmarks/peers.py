@@ -58,7 +58,9 @@ def make_plain_jax_fit(starts=4, steps=100):
         def loss(x):
             alpha, beta = jnp.exp(jnp.clip(x[:4], *_BOX[0])).reshape(2, 2, 1)
             log_weights = jax.nn.log_sigmoid(jnp.array([[x[4]], [-x[4]]]))
-            return -jnp.logaddexp(*(log_beta(alpha + h, beta + n - h) - log_beta(alpha, beta) + log_weights)).sum()
+            return -jnp.logaddexp(
+                *(log_beta(alpha + h, beta + n - h) - log_beta(alpha, beta) + log_weights)
+            ).sum()
 
         optimizer = optax.lbfgs()
 
@@ -76,6 +78,7 @@ def make_plain_jax_fit(starts=4, steps=100):
     fit_all = jax.jit(jax.vmap(jax.vmap(fit_one, (0, None, None)), (0, 1, None)))
 
     def fit(h, n):
+        h, n = h[n > 0], n[n > 0]
         points = np.array([_starting_points(column, n, starts) for column in h.T])
         with jax.enable_x64(True):
             losses = np.array(fit_all(points, h.astype(float), n.astype(float)))

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from bmmjax import betabinom as betabinom
     from bmmjax.estimators.beta_binomial import BetaBinomialMixture as BetaBinomialMixture
+    from bmmjax.estimators.likelihood_ratio import likelihood_ratio_test as likelihood_ratio_test
     from bmmjax.estimators.many import MixtureFits as MixtureFits
     from bmmjax.estimators.many import compare_models as compare_models
     from bmmjax.estimators.many import fit_many as fit_many
     from bmmjax.numerics.runtime import enable_compilation_cache as enable_compilation_cache
-    from bmmjax.estimators.likelihood_ratio import likelihood_ratio_test as likelihood_ratio_test
     from bmmjax.scores.variants import score_variants as score_variants
     from bmmjax.scores.words import score_words as score_words
 

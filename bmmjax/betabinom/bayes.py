@@ -9,7 +9,6 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.typing import ArrayLike
 from numpyro.distributions import constraints
-from numpyro.distributions.util import validate_sample
 
 from bmmjax.betabinom.likelihood import Params, mixture_log_pmf
 
@@ -25,7 +24,7 @@ class MixtureDistribution(dist.Distribution):
     0.25
     """
 
-    arg_constraints: ClassVar[dict[str, Any]] = {  # type: ignore[misc]
+    arg_constraints: ClassVar[dict[str, Any]] = {
         "weights": constraints.simplex,
         "alpha": constraints.independent(constraints.positive, 1),
         "beta": constraints.independent(constraints.positive, 1),
@@ -41,7 +40,10 @@ class MixtureDistribution(dist.Distribution):
         *,
         validate_args: bool | None = None,
     ) -> None:
-        parts = [jnp.atleast_1d(jnp.asarray(part, jnp.result_type(jnp.asarray(part), float))) for part in (weights, alpha, beta)]
+        parts = [
+            jnp.atleast_1d(jnp.asarray(part, jnp.result_type(jnp.asarray(part), float)))
+            for part in (weights, alpha, beta)
+        ]
         self.weights, self.alpha, self.beta = jnp.broadcast_arrays(*parts)
         self.total_count = jnp.asarray(total_count)
         batch_shape = jnp.broadcast_shapes(self.weights.shape[:-1], self.total_count.shape)
@@ -51,8 +53,8 @@ class MixtureDistribution(dist.Distribution):
     def support(self) -> Any:
         return constraints.integer_interval(0, self.total_count)
 
-    @validate_sample
     def log_prob(self, value: ArrayLike) -> Array:
+        # Outside the support this is −inf already. numpyro's check fails on NumPy data under `jit`.
         return mixture_log_pmf(Params(self.weights, self.alpha, self.beta), value, self.total_count)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
@@ -62,7 +64,8 @@ class MixtureDistribution(dist.Distribution):
             jnp.broadcast_to(part, (*shape, part.shape[-1])) for part in (self.weights, self.alpha, self.beta)
         )
         component = jax.random.categorical(component_key, jnp.log(weights))[..., None]
-        rate = jax.random.beta(rate_key, *(jnp.take_along_axis(x, component, -1)[..., 0] for x in (alpha, beta)))
+        alpha, beta = (jnp.take_along_axis(part, component, -1)[..., 0] for part in (alpha, beta))
+        rate = jax.random.beta(rate_key, alpha, beta)
         trials = jnp.broadcast_to(self.total_count, shape).astype(int)
         return jnp.minimum(jax.random.binomial(count_key, trials, rate).astype(int), trials)
 
@@ -71,7 +74,9 @@ class MixtureDistribution(dist.Distribution):
         size = self.alpha + self.beta
         means = self.alpha / size
         mean = jnp.sum(self.weights * means, -1)
-        variance = jnp.sum(self.weights * (means * (1 - means) / (1 + size) + (means - mean[..., None]) ** 2), -1)
+        variance = jnp.sum(
+            self.weights * (means * (1 - means) / (1 + size) + (means - mean[..., None]) ** 2), -1
+        )
         n, mean, variance = jnp.broadcast_arrays(self.total_count.astype(mean.dtype), mean, variance)
         return n, mean, variance
 
@@ -100,7 +105,9 @@ def mixture_model(
     if successes is not None:
         successes, trials = jnp.broadcast_arrays(successes, trials)
     frequency = jnp.ones(trials.shape) if sample_weight is None else jnp.asarray(sample_weight, float)
-    depth = jnp.maximum(jnp.sum(frequency * trials * trials) / jnp.maximum(jnp.sum(frequency * trials), 1e-30), 1)
+    depth = jnp.maximum(
+        jnp.sum(frequency * trials * trials) / jnp.maximum(jnp.sum(frequency * trials), 1e-30), 1
+    )
 
     weights = jnp.ones(1)
     if n_components == 1:
@@ -109,7 +116,9 @@ def mixture_model(
         weights = numpyro.sample("weights", dist.Dirichlet(jnp.ones(n_components)))
     # Sums of uniform gaps are sorted uniform numbers, and sin² turns those into Jeffreys' prior.
     gaps = numpyro.sample("mean_gaps", dist.Dirichlet(jnp.ones(n_components + 1)))
-    mean, rest = (jnp.sin(jnp.pi / 2 * part) ** 2 for part in (gaps.cumsum()[:-1], gaps[::-1].cumsum()[-2::-1]))
+    mean, rest = (
+        jnp.sin(jnp.pi / 2 * part) ** 2 for part in (gaps.cumsum()[:-1], gaps[::-1].cumsum()[-2::-1])
+    )
     level = numpyro.sample("overdispersion_level", dist.Uniform(0, 1).expand([n_components]).to_event(1))
     overdispersion = jnp.expm1(level * jnp.log1p(depth)) / depth
     size = -(1 + depth) * jnp.expm1((level - 1) * jnp.log1p(depth)) / (depth * overdispersion)

@@ -15,7 +15,7 @@ class Cells(NamedTuple):
 
     successes: NDArray
     trials: NDArray
-    count: NDArray
+    count: NDArray  # type: ignore[assignment]  # hides tuple.count, which nothing needs
     offsets: NDArray
 
     @property
@@ -84,7 +84,8 @@ def merge(series: NDArray, h: NDArray, n: NDArray, count: NDArray | None, n_seri
     order, starts = _group(series, h, n)
     totals = np.diff(starts, append=len(order)) if count is None else np.add.reduceat(count[order], starts)
     first = order[starts]
-    return Cells(*(x.astype(float) for x in (h[first], n[first], totals)), _offsets(series[first], n_series))
+    h, n, totals = (x.astype(float) for x in (h[first], n[first], totals))
+    return Cells(h, n, totals, _offsets(series[first], n_series))
 
 
 def select(cells: Cells, series: NDArray) -> Cells:

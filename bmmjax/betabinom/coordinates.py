@@ -95,7 +95,9 @@ def widen(mixtures: Mixtures, n_components: int) -> Mixtures:
     return Mixtures(weights, mean, overdispersion)
 
 
-def model_box(limits: tuple[NDArray, NDArray], sizes: NDArray, overdispersed: NDArray) -> tuple[NDArray, NDArray]:
+def model_box(
+    limits: tuple[NDArray, NDArray], sizes: NDArray, overdispersed: NDArray
+) -> tuple[NDArray, NDArray]:
     """`limits`, closed on the coordinates that a problem does not have."""
     lower, upper = limits
     kind, component = np.divmod(np.arange(len(lower))[:, None], component_count(lower))

@@ -1,7 +1,7 @@
 """The compiled loop that drives a batch of problems with an optax optimiser."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -10,33 +10,33 @@ from jax import Array, lax
 
 from bmmjax.betabinom.newton_method import newton, propose
 from bmmjax.betabinom.objective import Batch, evaluate
-from bmmjax.numerics.arrays import select
+from bmmjax.numerics.arrays import AnyArray, select
 from bmmjax.numerics.runtime import SHORT_LOOP_OPTIONS
 
-Optimizer = optax.GradientTransformation | None
+Optimizer: TypeAlias = optax.GradientTransformation | None
 
 
 class Progress(NamedTuple):
     """Where each problem stands."""
 
-    point: Array
+    point: AnyArray
     optimizer_state: Any
-    best_point: Array
-    best_value: Array
-    entropy: Array  # at the best point
-    gain: Array  # the decrease still expected
-    steps: Array
+    best_point: AnyArray
+    best_value: AnyArray
+    entropy: AnyArray  # at the best point
+    gain: AnyArray  # the decrease still expected
+    steps: AnyArray
 
 
 class Goal(NamedTuple):
     """The box of each problem, and when to stop."""
 
-    lower: Array
-    upper: Array
-    tolerance: Array
-    max_steps: Array  # for a problem, over all calls
-    pause_after: Array  # steps in this call
-    pause_at: Array  # unfinished problems: fewer leave too many lanes idle
+    lower: AnyArray
+    upper: AnyArray
+    tolerance: AnyArray
+    max_steps: AnyArray  # for a problem, over all calls
+    pause_after: AnyArray  # steps in this call
+    pause_at: AnyArray  # unfinished problems: fewer leave too many lanes idle
 
 
 class _AdaptedState(NamedTuple):
@@ -105,7 +105,7 @@ def _adapt(optimizer: optax.GradientTransformation) -> optax.GradientTransformat
         _, gain = propose(grads, hessian, jnp.ones_like(value), below, above)
         return jnp.clip(updates, below, above), _AdaptedState(inner, gain)
 
-    return optax.GradientTransformationExtraArgs(init, update)  # type: ignore[arg-type]
+    return optax.GradientTransformationExtraArgs(init, update)
 
 
 def _driver(optimizer: Optimizer) -> optax.GradientTransformationExtraArgs:
@@ -147,4 +147,4 @@ def descend(progress: Progress, batch: Batch, goal: Goal, optimizer: Optimizer) 
         return (unfinished.sum() > goal.pause_at) & (carry[1] < goal.pause_after)
 
     state = select(progress.steps == 0, driver.init(progress.point), progress.optimizer_state)
-    return lax.while_loop(should_continue, step, (progress._replace(optimizer_state=state), 0))[0]
+    return lax.while_loop(should_continue, step, (progress._replace(optimizer_state=state), jnp.array(0)))[0]

@@ -9,7 +9,7 @@ mean, and a density of 1 / (ρ + 1/depth) on each overdispersion.
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from jax import Array, lax
 
 from bmmjax.betabinom.coordinates import Proportions, component_count
 from bmmjax.betabinom.objective import Batch, log_likelihoods
-from bmmjax.numerics.arrays import fold
+from bmmjax.numerics.arrays import AnyArray, fold
 from bmmjax.numerics.runtime import SHORT_LOOP_OPTIONS
 
 LOGIT_LIMIT = 60.0
@@ -27,9 +27,9 @@ LOGIT_LIMIT = 60.0
 class Moves(NamedTuple):
     """The random numbers of many half-sweeps, one row each."""
 
-    partners: Array  # (half-sweeps, 2, walkers)
-    stretch: Array
-    log_uniform: Array
+    partners: AnyArray  # (half-sweeps, 2, walkers)
+    stretch: AnyArray
+    log_uniform: AnyArray
 
 
 def draw_moves(generator: np.random.Generator, half_sweeps: int, walkers: int, dimension: int) -> Moves:
@@ -38,7 +38,7 @@ def draw_moves(generator: np.random.Generator, half_sweeps: int, walkers: int, d
     # A whole difference carries a walker from one mode to another.
     stretch = np.where(generator.random(shape) < 0.1, 1.0, stretch)
     partners = generator.integers(walkers, size=(half_sweeps, 2, walkers))
-    return Moves(partners, stretch, -generator.standard_exponential(shape))  # type: ignore[arg-type]
+    return Moves(partners, stretch, -generator.standard_exponential(shape))
 
 
 def _log_prior(p: Array, q: Array, depth: Array) -> Array:
@@ -54,14 +54,16 @@ def _log_prior(p: Array, q: Array, depth: Array) -> Array:
 def walk(halves: Array, moves: Moves, batch: Batch, depth: Array) -> Array:
     """The half that moved in each half-sweep, given both halves as (2, coordinates, walkers)."""
 
-    def half_sweep(carry: tuple[Array, ...], move: Moves) -> tuple[tuple[Array, ...], Array]:
+    def half_sweep(carry: Any, move: Moves) -> tuple[Any, Array]:
         moving, density, resting, resting_density = carry
         step = move.stretch * (resting[:, move.partners[0]] - resting[:, move.partners[1]])
         # A walker's first move is to stay, which gives it its density.
         proposal = jnp.where(jnp.isneginf(density), moving, moving + step)
         p, q = jax.nn.sigmoid(proposal), jax.nn.sigmoid(-proposal)
         proposed = log_likelihoods(Proportions(p, q, None, None), batch) + _log_prior(p, q, depth)
-        accept = (proposed - density > move.log_uniform) & (fold(jnp.maximum, jnp.abs(proposal)) < LOGIT_LIMIT)
+        accept = (proposed - density > move.log_uniform) & (
+            fold(jnp.maximum, jnp.abs(proposal)) < LOGIT_LIMIT
+        )
         moved = jnp.where(accept, proposal, moving)
         return (resting, resting_density, moved, jnp.where(accept, proposed, density)), moved
 

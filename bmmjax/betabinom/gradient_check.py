@@ -17,7 +17,7 @@ from bmmjax.numerics.runtime import double_precision
 
 # A fourth-order difference that looks only forward, so that it also works at a weight of 0.
 _STENCIL = np.array([-25, 48, -36, 16, -3]) / 12
-_EPSILON = np.finfo(float).eps
+_EPSILON = float(np.finfo(float).eps)
 
 
 class GradientReport(NamedTuple):
@@ -56,7 +56,9 @@ def paper_log_likelihood(params: Params, h: Array, n: Array) -> Array:
     weights, alpha, beta = (part[:, None] for part in params)
     log_ratio = log_g(alpha, beta) - log_g(h[None] + alpha, (n - h)[None] + beta)
     peak = jax.lax.stop_gradient(jnp.max(jnp.where(weights > 0, log_ratio, -jnp.inf), axis=0))
-    return jnp.sum(peak + jnp.log(jnp.sum(weights * jnp.exp(jnp.minimum(log_ratio - peak[None], 500)), axis=0)))
+    return jnp.sum(
+        peak + jnp.log(jnp.sum(weights * jnp.exp(jnp.minimum(log_ratio - peak[None], 500)), axis=0))
+    )
 
 
 _paper_gradient = jax.jit(jax.grad(paper_log_likelihood))
@@ -94,7 +96,9 @@ def check_gradient(
     True
     """
     point = np.array([np.asarray(part, float) for part in params])
-    successes, trials = (np.ravel(count) for count in np.broadcast_arrays(np.asarray(h, float), np.asarray(n, float)))
+    successes, trials = (
+        np.ravel(count) for count in np.broadcast_arrays(np.asarray(h, float), np.asarray(n, float))
+    )
     with double_precision():
         hand = np.array((gradient or likelihood.gradient)(Params(*point), successes, trials))
         autodiff = np.array(_paper_gradient(Params(*point), successes, trials))
@@ -108,7 +112,7 @@ def check_gradient(
     largest = point[1:].sum(axis=0).max() + trials + 1
     autodiff_noise = 10 * _EPSILON * float(np.sum(largest * np.log(largest + 1)))
     difference_noise = 100 * _EPSILON * (magnitude + len(trials)) / step
-    is_reliable = autodiff_noise < 1e-4
+    is_reliable = bool(autodiff_noise < 1e-4)
     passed = error(differences) <= tolerance + difference_noise
     passed &= not is_reliable or error(autodiff) <= tolerance + autodiff_noise
     gradients = (Params(*parts) for parts in (hand, autodiff, differences))

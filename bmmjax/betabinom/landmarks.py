@@ -77,7 +77,9 @@ class Landmarks:
         trials, width = self.cells.trials[(start + end) // 2], self.rates[end] - self.rates
         middle = np.clip(self.rates + width / 2, 0.5 / trials, 1 - 0.5 / trials)
         mean, precision = self.mean[self.series], 1 / (self.overdispersion + 1 / self.depth)[self.series]
-        log_density = (mean * precision - 1) * np.log(middle) + ((1 - mean) * precision - 1) * np.log1p(-middle)
+        log_density = (mean * precision - 1) * np.log(middle) + ((1 - mean) * precision - 1) * np.log1p(
+            -middle
+        )
         log_mass = log_density + np.log(width + 2.5 * np.sqrt(middle * (1 - middle) / trials))
         is_whole = (end - start == size - 1) & (self.cells.count > 0.3)
         return self._pick(middle, self._argmax(np.where(is_whole, -log_mass, -np.inf)))

@@ -9,8 +9,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from bmmjax.betabinom.pmf import align, log_pmf_with_gradient
-from bmmjax.numerics.arrays import stage
-from bmmjax.numerics.arrays import fold
+from bmmjax.numerics.arrays import fold, stage
 
 
 class Params(NamedTuple):

@@ -56,7 +56,9 @@ def _solve_modified(matrix: Array, right: Array) -> Array:
     return lax.fori_loop(0, len(right), eliminate, jnp.concatenate([matrix, right[:, None]], 1))[:, -1]
 
 
-def propose(gradient: Array, hessian: Array, radius: Array, below: Array, above: Array) -> tuple[Array, Array]:
+def propose(
+    gradient: Array, hessian: Array, radius: Array, below: Array, above: Array
+) -> tuple[Array, Array]:
     """A descent step within [below, above] and the radius, and the decrease that Newton's model expects."""
     identity = _identity(gradient)
     frozen = ((below > -_AT_BOUND) & (gradient >= 0)) | ((above < _AT_BOUND) & (gradient <= 0))
@@ -164,11 +166,13 @@ def newton(radius: float = 1.5, *, batched: bool = False) -> optax.GradientTrans
         below = (-jnp.inf if lower is None else flatten(lower)) - point
         above = (jnp.inf if upper is None else flatten(upper)) - point
         matrix = hessian if batched else _as_matrix(hessian, params)
-        target, state = _advance(state, point, jnp.asarray(value, point.dtype), flatten(grads), matrix, (below, above))
+        target, state = _advance(
+            state, point, jnp.asarray(value, point.dtype), flatten(grads), matrix, (below, above)
+        )
         updates = target - point
         return updates if batched else ravel_pytree(params)[1](updates), state
 
-    return optax.GradientTransformationExtraArgs(init, update)  # type: ignore[arg-type]
+    return optax.GradientTransformationExtraArgs(init, update)
 
 
 def _as_matrix(hessian: Any, params: Any) -> Array:

@@ -16,7 +16,7 @@ from jax import Array, lax
 
 from bmmjax.betabinom import rising
 from bmmjax.betabinom.coordinates import Pads, Proportions, break_sticks, component_count, decode
-from bmmjax.numerics.arrays import fold
+from bmmjax.numerics.arrays import AnyArray, fold
 from bmmjax.numerics.special import log
 
 
@@ -35,8 +35,8 @@ class Batch(NamedTuple):
     strips: Strips
     pads: Pads
     limits: tuple[Array, Array]
-    sizes: Array  # components in use
-    overdispersed: Array  # a scalar; False makes every component an exact binomial
+    sizes: AnyArray  # components in use
+    overdispersed: AnyArray  # a scalar; False makes every component an exact binomial
 
 
 class Evaluation(NamedTuple):
@@ -155,7 +155,9 @@ def _hessian(sums: _Sums, proportions: Proportions) -> Array:
     # scales is the derivative in the latter, over the share that the stick leaves it.
     scales_own = (kind == 2) & (other_kind < 2) & (other == component)
     scales_later = (kind == 2) & (other > component)
-    factor = scales_own * (1 / proportions.value)[:, None] - scales_later * (1 / proportions.complement)[:, None]
+    factor = (
+        scales_own * (1 / proportions.value)[:, None] - scales_later * (1 / proportions.complement)[:, None]
+    )
     is_pair = (kind == 0) & (other_kind == 1) & (other == component)
     triangle = factor * sums.score + is_pair * jnp.concatenate([sums.mean_theta, padding])[:, None]
     diagonal = jnp.concatenate([sums.mean_mean, sums.theta_theta, padding[k:]])

@@ -27,12 +27,16 @@ def match_labels(draws: Components, reference: Components, depth: float) -> Comp
     """Reorder each draw's components so that they overlap those of `reference`, a single row, the most."""
 
     def spread(components: Components) -> NDArray:
-        return components.mean * (1 - components.mean) * (components.overdispersion + 1 / depth) + 0.1 / depth**2
+        return (
+            components.mean * (1 - components.mean) * (components.overdispersion + 1 / depth) + 0.1 / depth**2
+        )
 
     own, other = spread(reference)[:, :, None], spread(draws)[:, None]
     gap = reference.mean[:, :, None] - draws.mean[:, None]
     # The Bhattacharyya coefficient of two weighted normals, with a heavier tail so that it is never 0.
-    scale = np.sqrt(reference.weights[:, :, None] * draws.weights[:, None] * np.sqrt(own * other) / (own + other))
+    scale = np.sqrt(
+        reference.weights[:, :, None] * draws.weights[:, None] * np.sqrt(own * other) / (own + other)
+    )
     overlap = scale / (1 + gap**2 / (4 * (own + other)))
     order = np.array([linear_sum_assignment(matrix, maximize=True)[1] for matrix in overlap])
     return Components(*(np.take_along_axis(part, order, 1) for part in draws))
@@ -63,4 +67,6 @@ def average(draws: Components, labels: NDArray) -> Population:
     """The average of `draws`, whose columns are the components `labels` of the fit."""
     merged = [_merge(*(part[:, k] for part in draws)) for k in range(len(labels))]
     weights, alpha, beta = (np.concatenate(parts) for parts in zip(*merged, strict=True))
-    return Population(np.repeat(labels, [len(part[0]) for part in merged]), weights / weights.sum(), alpha, beta)
+    return Population(
+        np.repeat(labels, [len(part[0]) for part in merged]), weights / weights.sum(), alpha, beta
+    )

@@ -51,7 +51,9 @@ def prepare(x: Array) -> Base:
     small, shifted = jnp.where(is_small, x, 1), jnp.where(is_small, x + SHIFT, x)
     inverse, fraction = 1 / shifted, x / shifted
     stirling = tuple(stirling_series(inverse, order) for order in range(3))
-    return Base(is_small, small, shifted, inverse, fraction, -log(fraction), *_shift_terms(small)[1:], stirling)
+    return Base(
+        is_small, small, shifted, inverse, fraction, -log(fraction), *_shift_terms(small)[1:], stirling
+    )
 
 
 def _asymptotic(base: Base, m: Array) -> Rising:
@@ -77,7 +79,9 @@ def rising(base: Base, m: Array) -> Rising:
     second_shift = base.small**2 * (base.reciprocal_sums[1] - sums[1])
     q, rest = base.fraction, 1 - base.fraction
 
-    value = high.value + jnp.where(base.is_small, m * base.log_growth - log(product * base.inverse_product), 0)
+    value = high.value + jnp.where(
+        base.is_small, m * base.log_growth - log(product * base.inverse_product), 0
+    )
     first = m * rest + q * high.first - jnp.where(base.is_small, first_shift, 0)
     second = (m * rest + 2 * q * high.first) * rest + q * q * high.second
     second += jnp.where(base.is_small, second_shift - 2 * first_shift, 0)

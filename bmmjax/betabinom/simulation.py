@@ -11,7 +11,9 @@ def draw_counts(generator: np.random.Generator, n: NDArray, alpha: NDArray, beta
     return generator.binomial(n, generator.beta(alpha, beta))
 
 
-def draw_non_zeros(generator: np.random.Generator, design: Cells, mixtures: Components) -> tuple[NDArray, NDArray]:
+def draw_non_zeros(
+    generator: np.random.Generator, design: Cells, mixtures: Components
+) -> tuple[NDArray, NDArray]:
     """Give each observation of `design` new successes from its series' mixture.
 
     Returns the cell and the successes of the observations that have any. Where successes are rare,
@@ -19,7 +21,11 @@ def draw_non_zeros(generator: np.random.Generator, design: Cells, mixtures: Comp
     """
     series = design.series
     counts = np.rint(design.count).astype(np.int64)
-    members = counts[:, None] if mixtures.weights.shape[1] == 1 else generator.multinomial(counts, mixtures.weights[series])
+    members = (
+        counts[:, None]
+        if mixtures.weights.shape[1] == 1
+        else generator.multinomial(counts, mixtures.weights[series])
+    )
     expected = design.trials[:, None] * mixtures.mean[series]
     # Thinning: with probability nμ propose h from the size-biased law h p(h) / nμ, and keep it with
     # probability 1/h. That law is 1 plus a beta-binomial of n − 1 trials with α + 1.

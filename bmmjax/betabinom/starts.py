@@ -43,6 +43,7 @@ _BETA_BINOMIAL_GUIDES: Sequence[Guide] = (
     Cut(None),
     AtLandmark(Landmarks.surprise, 2, share=0.1),
     AtLandmark(Landmarks.below, 2, share=0.1, spread=0.3),
+    AtLandmark(Landmarks.below, 0, share=0.35),
     Cut(0.997, spread=0.3),
     AtLandmark(Landmarks.surprise, 0),
     AtLandmark(Landmarks.huddle, 3, share=0.015),
@@ -63,6 +64,8 @@ _BINOMIAL_GUIDES: Sequence[Guide] = (
     AtLandmark(Landmarks.surprise, 1, share=0.5),
     AtLandmark(Landmarks.quantile, 0.05, share=0.1),
     AtLandmark(Landmarks.surprise, 0),
+    AtLandmark(Landmarks.non_zero, 0, share=0.01),
+    AtLandmark(Landmarks.non_zero, 0, share=0.5),
     Cut(0.5),
     Cut(0.9),
 )
@@ -113,9 +116,13 @@ def guided_starts(cells: Cells, summary: Summary, fitted: Mixtures, chosen: Sequ
     starts = np.empty((3, size + 1, len(chosen), size, n_series))
     starts[:, :size] = np.array(fitted)[:, :, None, None]
     for k, share in enumerate(_responsibilities(cells, fitted)):
-        old = Landmarks(cells._replace(count=cells.count * share), summary, fitted.mean[k], fitted.overdispersion[k])
+        old = Landmarks(
+            cells._replace(count=cells.count * share), summary, fitted.mean[k], fitted.overdispersion[k]
+        )
         pair = _carve(old, chosen)
-        starts[:, k, :, k], starts[:, size, :, k] = np.swapaxes(pair._replace(weights=pair.weights * fitted.weights[k]), 0, 1)
+        starts[:, k, :, k], starts[:, size, :, k] = np.swapaxes(
+            pair._replace(weights=pair.weights * fitted.weights[k]), 0, 1
+        )
     return Mixtures(*starts.reshape(3, size + 1, -1, n_series))
 
 
@@ -126,7 +133,9 @@ def random_starts(cells: Cells, summary: Summary, size: int, count: int, seed: i
     """
     uniform = np.random.default_rng([seed, size]).random((count, 5, size, 1)).transpose(1, 2, 0, 3)
     cell = np.where(cells.lengths > 0, cells.offsets[:-1] + (uniform[0] * cells.lengths).astype(int), -1)
-    at_cell = (np.append(cells.successes, 0)[cell] + 0.2 * summary.rate) / (np.append(cells.trials, 0)[cell] + 0.2)
+    at_cell = (np.append(cells.successes, 0)[cell] + 0.2 * summary.rate) / (
+        np.append(cells.trials, 0)[cell] + 0.2
+    )
     mean = np.where(uniform[1] < 0.7, at_cell, expit(logit(summary.rate) + logit(uniform[2])))
     weights = (summary.observations + 2) ** -(uniform[3] ** 2)
     theta = (uniform[4] / (1 - uniform[4])) ** 2 / summary.depth

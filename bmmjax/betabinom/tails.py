@@ -21,10 +21,19 @@ def _beta_above(a: NDArray, b: NDArray, x: NDArray) -> NDArray:
     return result
 
 
-def _sum_by_row(function: Callable[..., NDArray], weights: NDArray, alpha: NDArray, beta: NDArray, x: NDArray, least: float) -> NDArray:
+def _sum_by_row(
+    function: Callable[..., NDArray],
+    weights: NDArray,
+    alpha: NDArray,
+    beta: NDArray,
+    x: NDArray,
+    least: float,
+) -> NDArray:
     """Σ_j weights_ij function(α_ij, β_ij, x_i), over the weights above `least`."""
     row, column = np.nonzero(weights > least)
-    return np.bincount(row, weights[row, column] * function(alpha[row, column], beta[row, column], x[row]), len(x))
+    return np.bincount(
+        row, weights[row, column] * function(alpha[row, column], beta[row, column], x[row]), len(x)
+    )
 
 
 def beta_mixture_above(weights: NDArray, alpha: NDArray, beta: NDArray, threshold: float) -> NDArray:
@@ -36,7 +45,9 @@ def beta_mixture_quantile(weights: NDArray, alpha: NDArray, beta: NDArray, level
     """A quantile of each row's mixture of Betas."""
     means = alpha / (alpha + beta)
     mean = (weights * means).sum(axis=1)
-    variance = (weights * (means * (1 - means) / (alpha + beta + 1) + (means - mean[:, None]) ** 2)).sum(axis=1)
+    variance = (weights * (means * (1 - means) / (alpha + beta + 1) + (means - mean[:, None]) ** 2)).sum(
+        axis=1
+    )
     # Cantelli's inequality brackets the quantile.
     reach = np.sqrt(variance) * np.sqrt([[(1 - level) / level], [level / (1 - level)]]) * [[-1.01], [1.01]]
     low, high = logit(np.clip(mean + reach, _SMALLEST, _LARGEST))
@@ -63,7 +74,10 @@ def _beta_less_than(a: NDArray, b: NDArray, c: NDArray, d: NDArray) -> NDArray:
     x = np.clip(expit(np.log((a + c) / (b + d)) + spread * _OFFSETS), _SMALLEST, _LARGEST)
     is_first = (1 / a + 1 / b < 1 / c + 1 / d)[:, 0]
     integrand = np.empty_like(x)
-    for rows, own, other, tail in ((is_first, (a, b), (c, d), _beta_above), (~is_first, (c, d), (a, b), betainc)):
+    for rows, own, other, tail in (
+        (is_first, (a, b), (c, d), _beta_above),
+        (~is_first, (c, d), (a, b), betainc),
+    ):
         density = stats.beta.pdf(x[rows], own[0][rows], own[1][rows])
         integrand[rows] = density * tail(other[0][rows], other[1][rows], x[rows])
     return (integrand * x * (1 - x) * spread) @ _NODE_WEIGHTS

@@ -13,7 +13,9 @@ from bmmjax.cli.fit import fit
 from bmmjax.cli.variants import variants
 from bmmjax.cli.words import words
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
 for command in (fit, words, variants):
     app.command()(command)
 
@@ -26,7 +28,9 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
 ) -> None:
     """Bayesian mixture models in JAX."""
 
@@ -40,7 +44,7 @@ def _describe(error: Exception) -> str:
 def run(arguments: list[str] | None = None) -> None:
     """Run a command. Bad input ends it with one message and status 2."""
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_: print(f"Warning: {message}", file=sys.stderr)  # type: ignore[misc]
+        warnings.showwarning = lambda message, *_: print(f"Warning: {message}", file=sys.stderr)
         try:
             app(arguments, prog_name="bmmjax")
         except (ValueError, OSError) as error:
@@ -49,7 +53,8 @@ def run(arguments: list[str] | None = None) -> None:
 
 
 def main() -> None:
-    """The whole process. Searching the libraries' millions of objects for garbage would be a fifth of a short run."""
+    """The whole process."""
+    # Searching the libraries' objects for garbage would otherwise be much of a short run.
     gc.set_threshold(1_000_000)
     try:
         run()

@@ -11,7 +11,9 @@ import typer
 if TYPE_CHECKING:
     import pandas as pd
 
-Output = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write the full table as CSV.")]
+Output = Annotated[
+    Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write the full table as CSV.")
+]
 Top = Annotated[int, typer.Option(min=0, metavar="N", help="How many rows to print.")]
 
 

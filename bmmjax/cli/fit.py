@@ -17,10 +17,11 @@ if TYPE_CHECKING:
 
 def _headline(fits: "MixtureFits", is_chosen: bool) -> str:
     fit = fits.record(0)
+    model = count_of(fit["n_components"], f"{fit['family']} component")
     return (
-        f"{count_of(fit['n_components'], fit['family'] + ' component')}{', chosen by BIC,' if is_chosen else ''} "
+        f"{model}{', chosen by BIC,' if is_chosen else ''} "
         f"fitted to {count_of(fit['n_observations'], 'observation')}\n"
-        f"Log-likelihood {fit['log_likelihood']:.4f}, {'converged' if fit['converged'] else 'NOT converged'}\n"
+        f"Log-likelihood {fit['log_likelihood']:.4f}, {'' if fit['converged'] else 'NOT '}converged\n"
     )
 
 
@@ -55,7 +56,9 @@ def _print_json(fits: "MixtureFits", is_many: bool, bounds: "pd.DataFrame | None
     print(json.dumps(result, indent=2))
 
 
-def _print_many(table: "pd.DataFrame", fits: "MixtureFits", is_chosen: bool, top: int, output: Path | None) -> None:
+def _print_many(
+    table: "pd.DataFrame", fits: "MixtureFits", is_chosen: bool, top: int, output: Path | None
+) -> None:
     print(f"Fitted {len(fits):,} series, of which {fits.converged.sum():,} converged\n")
     hidden = table.columns[1:].str.fullmatch(r"(alpha|beta|overdispersion)_\d+|converged")
     hidden |= table.columns[1:].isin(() if is_chosen else ("family", "n_components"))
@@ -63,21 +66,31 @@ def _print_many(table: "pd.DataFrame", fits: "MixtureFits", is_chosen: bool, top
 
 
 def fit(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A CSV or TSV table, gzipped or not, or - for stdin.")],
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="A CSV or TSV table, gzipped or not, or - for stdin.")
+    ],
     successes: Annotated[str, typer.Option(metavar="COL", help="The column of successes.")] = "h",
     trials: Annotated[str, typer.Option(metavar="COL", help="The column of trials.")] = "n",
     weight: Annotated[str | None, typer.Option(metavar="COL", help="A column of frequency weights.")] = None,
-    by: Annotated[str | None, typer.Option(metavar="COL", help="Fit each value of this column apart.")] = None,
+    by: Annotated[
+        str | None, typer.Option(metavar="COL", help="Fit each value of this column apart.")
+    ] = None,
     components: Annotated[
-        str, typer.Option("--components", "-k", metavar="N|auto", help="Components, or auto to choose by BIC.")
+        str,
+        typer.Option("--components", "-k", metavar="N|auto", help="Components, or auto to choose by BIC."),
     ] = "2",
-    max_components: Annotated[int, typer.Option(metavar="N", help="The most components that auto tries.")] = 3,
-    family: Annotated[Literal["beta-binomial", "binomial"], typer.Option(help="The components.")] = "beta-binomial",
+    max_components: Annotated[
+        int, typer.Option(metavar="N", help="The most components that auto tries.")
+    ] = 3,
+    family: Annotated[
+        Literal["beta-binomial", "binomial"], typer.Option(help="The components.")
+    ] = "beta-binomial",
     decimal: Annotated[Literal[".", ","] | None, typer.Option(help="The file's decimal mark.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a summary.")] = False,
     intervals: Annotated[bool, typer.Option("--intervals", help="Add profile-likelihood intervals.")] = False,
     rates: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write every row with its shrunken rate and an interval.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Write every row with its shrunken rate and an interval."),
     ] = None,
     level: Annotated[float, typer.Option(metavar="P", help="The level of the intervals.")] = 0.95,
     output: Output = None,
@@ -95,7 +108,9 @@ def fit(
         whole_number(size, "-k", MAX_COMPONENTS)
     proportion(level, "--level")
     if by is not None and (intervals or rates):
-        raise ValueError("--intervals and --rates are for one series. Drop --by, or fit each group by itself.")
+        raise ValueError(
+            "--intervals and --rates are for one series. Drop --by, or fit each group by itself."
+        )
     if output and rates and output.resolve() == rates.resolve():
         raise ValueError(f"-o and --rates both name {output}. Give each a file of its own.")
     for path in filter(None, (output, rates)):
@@ -105,7 +120,9 @@ def fit(
     start_jax()
     options: dict[str, Any] = {"n_components": size, "family": family, "max_components": max_components}
     fits = fit_many(counts.successes, counts.trials, by=counts.groups, sample_weight=counts.weight, **options)
-    table = fits.components(0).reset_index() if by is None else fits.to_frame().reset_index(allow_duplicates=True)
+    table = (
+        fits.components(0).reset_index() if by is None else fits.to_frame().reset_index(allow_duplicates=True)
+    )
     bounds = _uncertainty(counts, options, level, intervals, rates) if intervals or rates else None
     if output is not None:
         write_table(table if bounds is None else _with_bounds(table, bounds), output)

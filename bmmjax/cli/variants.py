@@ -25,17 +25,26 @@ def _headline(table: "pd.DataFrame", min_depth: int, min_cells: int) -> str:
 
 
 def variants(
-    ad: Annotated[Path, typer.Argument(metavar="AD", help="Alternative counts (.mtx, .mtx.gz), or a cellSNP folder.")],
+    ad: Annotated[
+        Path, typer.Argument(metavar="AD", help="Alternative counts (.mtx, .mtx.gz), or a cellSNP folder.")
+    ],
     dp: Annotated[Path | None, typer.Argument(metavar="[DP]", help="Depths, also variants by cells.")] = None,
     names: Annotated[
         Path | None,
         typer.Option("--names", "--variants", metavar="FILE", help="A VCF, a list, or a column 'variant'."),
     ] = None,
-    min_depth: Annotated[int, typer.Option(min=1, metavar="N", help="Reads that a cell needs at a variant.")] = 10,
-    min_cells: Annotated[int, typer.Option(min=0, metavar="N", help="Cells that the minor component needs.")] = 2,
-    cutoff: Annotated[float | None, typer.Option(metavar="X", help="The delta_bic to exceed. [default: knee]")] = None,
+    min_depth: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Reads that a cell needs at a variant.")
+    ] = 10,
+    min_cells: Annotated[
+        int, typer.Option(min=0, metavar="N", help="Cells that the minor component needs.")
+    ] = 2,
+    cutoff: Annotated[
+        float | None, typer.Option(metavar="X", help="The delta_bic to exceed. [default: knee]")
+    ] = None,
     passed: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="Write the passed variants' matrices and names there.")
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Write the passed variants' matrices and names there."),
     ] = None,
     output: Output = None,
     top: Top = 20,
@@ -47,13 +56,17 @@ def variants(
     from bmmjax.scores.variants import score_variants
 
     if ad.is_dir() == (dp is not None):
-        raise ValueError(f"Give a cellSNP folder alone, or the AD and the DP file. {ad} is {'a' if dp else 'no'} folder.")
+        raise ValueError(
+            f"Give a cellSNP folder alone, or the AD and the DP file. {ad} is {'a' if dp else 'no'} folder."
+        )
     files = alleles.find_in_cellsnp_folder(ad) if dp is None else alleles.AlleleFiles(ad, dp, None)
     files = files._replace(names=names or files.names)
     inputs = [file for file in files if file is not None]
     if passed is not None:
         check_output_folder(passed, alleles.PASSED_FILES, inputs)
-    if output is not None and not (passed and not passed.exists() and output.parent.resolve() == passed.resolve()):
+    if output is not None and not (
+        passed and not passed.exists() and output.parent.resolve() == passed.resolve()
+    ):
         check_output(output, inputs)
     counts = alleles.read_alleles(files)
 

@@ -14,19 +14,24 @@ def words(
     path: Annotated[
         Path,
         typer.Argument(
-            metavar="PATH", help="A folder of texts, a file with one document a line, or a Matrix Market file."
+            metavar="PATH",
+            help="A folder of texts, a file with one document a line, or a Matrix Market file.",
         ),
     ],
     vocabulary: Annotated[
         Path | None,
-        typer.Option("--vocabulary", "--vocab", metavar="FILE", help="A matrix's words: a list, or a column 'word'."),
+        typer.Option(
+            "--vocabulary", "--vocab", metavar="FILE", help="A matrix's words: a list, or a column 'word'."
+        ),
     ] = None,
     doc_lengths: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="A matrix's document lengths, if they are not its row sums."),
     ] = None,
     pattern: Annotated[str, typer.Option(metavar="GLOB", help="The files of a folder that are texts.")] = "*",
-    min_df: Annotated[int, typer.Option(min=0, metavar="N", help="Score the words of at least N documents.")] = 2,
+    min_df: Annotated[
+        int, typer.Option(min=0, metavar="N", help="Score the words of at least N documents.")
+    ] = 2,
     sort: Annotated[Score, typer.Option(help="The score to rank by.")] = "mixture",
     output: Output = None,
     top: Top = 20,
@@ -40,7 +45,9 @@ def words(
 
     companions = [file for file in (vocabulary, doc_lengths) if file is not None]
     if companions and not is_matrix_file(path):
-        raise ValueError(f"--vocabulary and --doc-lengths go with a .mtx file, and {path} is not one. Drop them.")
+        raise ValueError(
+            f"--vocabulary and --doc-lengths go with a .mtx file, and {path} is not one. Drop them."
+        )
     if output is not None:
         check_output(output, corpora.text_files(path, pattern) if path.is_dir() else [path, *companions])
         if path.is_dir() and output.resolve().is_relative_to(path.resolve()) and output.match(pattern):

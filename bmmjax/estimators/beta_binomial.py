@@ -95,10 +95,17 @@ class BetaBinomialMixture(BaseEstimator):
         )
         series = one_series(h, n, sample_weight)
         fits = fit_best(NamedSeries(series, None), models, settings)
-        self.weights_, self.mean_, self.overdispersion_ = fits.weights[0], fits.mean[0], fits.overdispersion[0]
+        self.weights_, self.mean_, self.overdispersion_ = (
+            fits.weights[0],
+            fits.mean[0],
+            fits.overdispersion[0],
+        )
         self.alpha_, self.beta_, self.boundary_ = fits.alpha[0], fits.beta[0], fits.boundary[0]
         self.n_components_, self.family_ = int(fits.n_components[0]), str(fits.family[0])
-        self.log_likelihood_, self.n_observations_ = float(fits.log_likelihood[0]), float(fits.n_observations[0])
+        self.log_likelihood_, self.n_observations_ = (
+            float(fits.log_likelihood[0]),
+            float(fits.n_observations[0]),
+        )
         self.converged_, self.n_iter_ = bool(fits.converged[0]), int(fits.n_iter[0])
         self._fits = fits
         self._series = uncertainty.FittedSeries(
@@ -126,7 +133,10 @@ class BetaBinomialMixture(BaseEstimator):
         """
         check_is_fitted(self)
         intervals = uncertainty.parameter_intervals(self._series, options.proportion(level, "level"))
-        columns = {"estimate": np.array([self.weights_, self.mean_, self.overdispersion_]), **intervals._asdict()}
+        columns = {
+            "estimate": np.array([self.weights_, self.mean_, self.overdispersion_]),
+            **intervals._asdict(),
+        }
         index = pd.MultiIndex.from_product(
             [self.summary().index, ["weight", "mean", "overdispersion"]], names=["component", "parameter"]
         )
@@ -142,7 +152,7 @@ class BetaBinomialMixture(BaseEstimator):
         return observations.for_each(functools.partial(answer, **arguments), population, successes, trials)
 
     def predict_proba(self, h: Any, n: Any, *, plug_in: bool = False) -> NDArray:
-        """Each observation's probability of each component. `plug_in` takes the fitted parameters as known."""
+        """Each observation's probability of each component. `plug_in` takes the parameters as known."""
         check_is_fitted(self)
         answer = observations.component_probabilities
         return self._answer(answer, h, n, plug_in=plug_in, n_components=self.n_components_)
@@ -164,7 +174,9 @@ class BetaBinomialMixture(BaseEstimator):
 
     def prob_above(self, h: Any, n: Any, threshold: float) -> NDArray:
         """The posterior probability that each observation's own rate exceeds `threshold`."""
-        return self._answer(observations.rate_above, h, n, threshold=options.proportion(threshold, "threshold"))
+        return self._answer(
+            observations.rate_above, h, n, threshold=options.proportion(threshold, "threshold")
+        )
 
     def tail_probabilities(self, h: Any, n: Any) -> pd.DataFrame:
         """How unusual each count would be as a new observation: `lower` is P(H ≤ h), and `upper` P(H ≥ h)."""
@@ -186,7 +198,7 @@ class BetaBinomialMixture(BaseEstimator):
         return np.random.default_rng([seed, stream])
 
     def residuals(self, h: Any, n: Any, random_state: Any = None) -> NDArray:
-        """Randomised quantile residuals (Dunn and Smyth, 1996): standard normal if the fitted model is true."""
+        """Dunn and Smyth's randomised quantile residuals: standard normal if the fitted model is true."""
         below, equal, above = self._answer(observations.count_probabilities, h, n, plug_in=True).T
         share = self._generator(random_state, 1).random(len(equal))
         lower, upper = below + share * equal, above + (1 - share) * equal
@@ -204,4 +216,6 @@ class BetaBinomialMixture(BaseEstimator):
         shape = trials.shape if size is None else (options.whole_number(size, "size"), *trials.shape)
         generator = self._generator(random_state, 2)
         component = generator.choice(self.n_components_, shape, p=self.weights_)
-        return np.asarray(draw_counts(generator, trials.astype(np.int64), self.alpha_[component], self.beta_[component]))
+        return np.asarray(
+            draw_counts(generator, trials.astype(np.int64), self.alpha_[component], self.beta_[component])
+        )

@@ -41,7 +41,9 @@ def as_numbers(values: Any, name: str) -> NDArray:
         if is_text.any():
             row = np.unravel_index(is_text.argmax(), array.shape or (1,))[0]
             found = array.ravel().tolist()[is_text.argmax()]
-            raise ValueError(f"In row {row}, {name} is {found!r}, which is not a number. Correct or drop the row.")
+            raise ValueError(
+                f"In row {row}, {name} is {found!r}, which is not a number. Correct or drop the row."
+            )
         array = numbers.to_numpy(float, na_value=np.nan).reshape(array.shape)
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{name} has type {array.dtype}, but must hold real numbers.")

@@ -1,5 +1,6 @@
 """Turn what users pass as counts into checked series."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -64,7 +65,9 @@ def as_matrix(values: Any, name: str, transpose: bool = False) -> Any:
         values = values.sparse.to_coo() if is_zero_filled else values
     matrix = values if scipy.sparse.issparse(values) else checks.as_numbers(values, name)
     if matrix.ndim != 2 or 0 in matrix.shape:
-        raise ValueError(f"{name} has shape {matrix.shape}, but must be a matrix with at least one row and column.")
+        raise ValueError(
+            f"{name} has shape {matrix.shape}, but must be a matrix with at least one row and column."
+        )
     matrix = matrix.T if transpose else matrix
     if isinstance(matrix, np.ndarray):
         return matrix
@@ -80,7 +83,7 @@ def _checked_ranges(matrix: Any, name: str, axes: Axes) -> Iterator[tuple[int, i
     """Check the entries of `matrix` a few columns at a time, and yield them."""
     chunk = np.cumsum(column_sizes(matrix)) // _ENTRIES_A_CHECK
     edges = [*np.flatnonzero(np.diff(chunk, prepend=-1)), matrix.shape[1]]
-    for first, last in zip(edges[:-1], edges[1:], strict=True):
+    for first, last in itertools.pairwise(edges):
         entries = column_entries(matrix, first, last)
 
         def place(i: int, entries: Entries = entries, first: int = first) -> str:
@@ -138,7 +141,11 @@ def many_series(h: Any, n: Any, sample_weight: Any = None, by: Any = None) -> Na
     if len(_shape(h, "h")) < 2:
         return NamedSeries(one_series(h.toarray() if scipy.sparse.issparse(h) else h, n, sample_weight), None)
     if sample_weight is not None:
-        raise ValueError("sample_weight does not go with a matrix. Pass the series as a long table, with by=.")
+        raise ValueError(
+            "sample_weight does not go with a matrix. Pass the series as a long table, with by=."
+        )
     source = _matrix_series(h, n)
-    names: NDArray | pd.Index = h.columns if isinstance(h, pd.DataFrame) else pd.RangeIndex(len(source.listed_sizes))
+    names: NDArray | pd.Index = (
+        h.columns if isinstance(h, pd.DataFrame) else pd.RangeIndex(len(source.listed_sizes))
+    )
     return NamedSeries(source, pd.Index(names, name=getattr(names, "name", None) or "series"))

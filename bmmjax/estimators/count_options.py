@@ -16,7 +16,11 @@ FAMILIES = ("binomial", "beta-binomial")
 
 
 def whole_number(value: Any, name: str, largest: float = np.inf, smallest: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not smallest <= int(value) <= largest:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, numbers.Integral)
+        or not smallest <= int(value) <= largest
+    ):
         allowed = f"of at least {smallest}" if largest == np.inf else f"from {smallest} to {largest:,}"
         raise ValueError(f"{name} is {value!r}, but must be a whole number {allowed}.")
     return int(value)

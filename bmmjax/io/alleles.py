@@ -46,10 +46,14 @@ def _vcf_names(path: Path, rows: int) -> list[str]:
     for number, line in enumerate(read_text(path).split("\n"), start=1):
         if line.strip() and not line.startswith("#"):
             if len(fields := line.split(maxsplit=5)) < 5:
-                raise ValueError(f"In {path}, line {number}, the record ends before ALT. Check that the file is whole.")
+                raise ValueError(
+                    f"In {path}, line {number}, the record ends before ALT. Check that the file is whole."
+                )
             names.append("_".join([*fields[:2], *fields[3:5]]))
     if len(names) != rows:
-        raise ValueError(f"{path} has {len(names):,} variants, but the matrices have {rows:,}. Use files of one run.")
+        raise ValueError(
+            f"{path} has {len(names):,} variants, but the matrices have {rows:,}. Use files of one run."
+        )
     return names
 
 

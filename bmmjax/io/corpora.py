@@ -25,16 +25,22 @@ class Corpus(NamedTuple):
         """Drop the words of fewer documents. The lengths still count them."""
         kept = np.flatnonzero((self.counts != 0).sum(axis=0) >= min_documents)
         if len(kept) == 0:
-            raise ValueError(f"No word occurs in {min_documents} or more documents. Lower --min-df, or add texts.")
+            raise ValueError(
+                f"No word occurs in {min_documents} or more documents. Lower --min-df, or add texts."
+            )
         return self._replace(counts=as_matrix(self.counts[:, kept], "counts"), words=self.words[kept])
 
 
 def text_files(folder: Path, pattern: str) -> list[Path]:
     """The files in and below `folder` that match, hidden ones aside."""
     matches = (path for path in sorted(folder.rglob(pattern)) if path.is_file())
-    files = [path for path in matches if not any(part.startswith(".") for part in path.relative_to(folder).parts)]
+    files = [
+        path for path in matches if not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    ]
     if not files:
-        raise ValueError(f"{folder} has no files that match {pattern}. Choose another folder, or another --pattern.")
+        raise ValueError(
+            f"{folder} has no files that match {pattern}. Choose another folder, or another --pattern."
+        )
     return files
 
 
@@ -50,13 +56,19 @@ def read_texts(path: Path, pattern: str = "*") -> Corpus:
 
     vectorizer = CountVectorizer()
     try:
-        counts = vectorizer.fit_transform(unicodedata.normalize("NFC", text) for text in _documents(path, pattern))
+        counts = vectorizer.fit_transform(
+            unicodedata.normalize("NFC", text) for text in _documents(path, pattern)
+        )
     except ValueError as error:
         if "empty vocabulary" not in str(error):
             raise
-        raise ValueError(f"{display_name(path)} has no words. A word is two or more letters or digits.") from error
+        raise ValueError(
+            f"{display_name(path)} has no words. A word is two or more letters or digits."
+        ) from error
     if counts.shape[0] < 2:
-        raise ValueError(f"{display_name(path)} holds one document. Give one document a line, or a folder of texts.")
+        raise ValueError(
+            f"{display_name(path)} holds one document. Give one document a line, or a folder of texts."
+        )
     matrix = as_matrix(counts.sorted_indices(), "counts")
     return Corpus(matrix, vectorizer.get_feature_names_out(), matrix.sum(axis=1))
 
@@ -71,4 +83,8 @@ def read_count_matrix(path: Path, vocabulary: Path | None, lengths: Path | None)
     check_matrix(matrix, f"the count in {path}", AXES)
     if lengths is None:
         return Corpus(matrix, words, matrix.sum(axis=1))
-    return Corpus(matrix, words, as_numbers(read_labels(lengths, "length", matrix.shape[:1]), f"the length in {lengths}"))
+    return Corpus(
+        matrix,
+        words,
+        as_numbers(read_labels(lengths, "length", matrix.shape[:1]), f"the length in {lengths}"),
+    )

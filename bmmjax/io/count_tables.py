@@ -58,8 +58,8 @@ def _decimal_mark(table: Table, columns: Sequence[Column], n_counts: int) -> str
         if unclear.any():
             row = int(unclear.to_numpy()[codes].argmax())
             raise ValueError(
-                f"{table.place(row)}, {name} is {distinct[codes[row]]}, which can be a decimal or a number of "
-                "thousands. Say which mark is the decimal one, with --decimal . or --decimal ,"
+                f"{table.place(row)}, {name} is {distinct[codes[row]]}, which can be a decimal or "
+                "a number of thousands. Say which mark is the decimal one, with --decimal . or --decimal ,"
             )
     return usual
 
@@ -67,7 +67,9 @@ def _decimal_mark(table: Table, columns: Sequence[Column], n_counts: int) -> str
 def _numbers(table: Table, column: Column, decimal: str) -> NDArray:
     name, distinct, codes = column
     thousands = _OTHER_MARK[decimal]
-    plain = distinct.mask(distinct.str.fullmatch(_grouped(thousands, "+")), distinct.str.replace(thousands, ""))
+    plain = distinct.mask(
+        distinct.str.fullmatch(_grouped(thousands, "+")), distinct.str.replace(thousands, "")
+    )
     is_misplaced = plain.str.contains(thousands, regex=False)
     numbers = pd.to_numeric(plain.str.replace(decimal, ".").mask(is_misplaced), errors="coerce")
     if (is_text := (numbers.isna() & ~distinct.str.fullmatch(_MISSING)).to_numpy()).any():
@@ -94,7 +96,9 @@ def _refuse_totals(table: Table, h: NDArray, n: NDArray) -> None:
 def _labels(table: Table, column: Column) -> pd.Series:
     name, distinct, codes = column
     if (is_empty := (distinct == "").to_numpy()).any():
-        raise ValueError(f"{table.place(int(is_empty[codes].argmax()))}, {name} is empty. Give the row a label.")
+        raise ValueError(
+            f"{table.place(int(is_empty[codes].argmax()))}, {name} is empty. Give the row a label."
+        )
     merged, labels = pd.factorize(distinct)
     return pd.Series(pd.Categorical.from_codes(merged[codes], labels), name=name)
 

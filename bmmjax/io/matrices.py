@@ -1,9 +1,13 @@
 """Matrix Market files, and the lists that label their rows and columns."""
 
+import codecs
+import contextlib
 import io
+import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import scipy.io
 import scipy.sparse
 
@@ -11,27 +15,42 @@ from bmmjax.io.files import read_bytes, read_text, replacing
 from bmmjax.io.tables import MissingColumnError, read_table
 
 MAX_SIDE = 50_000_000
+_HEADER = re.compile(rb"(?:\s*%.*\n)*")
+_NUMBER_BYTES = b"0123456789.eE+- \t\r\n"
 
 
 def is_matrix_file(path: Path) -> bool:
     return path.name.lower().removesuffix(".gz").endswith((".mtx", ".mm"))
 
 
+def _check_entries(content: bytes, numbers: int) -> None:
+    """SciPy reads as much of each line as makes a number, so it would take 1,250 or 1 250 for 1."""
+    start = _HEADER.match(content).end()  # type: ignore[union-attr]
+    if content[start:].translate(None, _NUMBER_BYTES):
+        position = re.compile(b"[^" + re.escape(_NUMBER_BYTES) + b"]").search(content, start).start()  # type: ignore[union-attr]
+        raise ValueError("Line {} is not made of plain numbers".format(content.count(b"\n", 0, position) + 1))
+    is_filled = np.frombuffer(content, np.uint8)[start - 1 :] > ord(" ")
+    if (found := np.count_nonzero(is_filled[1:] > is_filled[:-1])) > numbers:
+        raise ValueError(f"it has {found:,} numbers where its header announces {numbers:,}")
+
+
 def read_matrix(path: Path) -> Any:
     """A sparse or dense matrix. A header that claims more than the file can hold is refused at once."""
-    content = read_bytes(path).removeprefix(b"\xef\xbb\xbf")
+    banner, _, body = read_bytes(path).removeprefix(codecs.BOM_UTF8).partition(b"\n")
+    # Read as real numbers: the integer reader would cut 2.5 down to 2 without a word.
+    content = b"\n".join([re.sub(b"(?i)(unsigned-)?integer", b"real", banner), body, b""])
     try:
-        rows, columns, entries, _, field, _ = scipy.io.mminfo(io.BytesIO(content))
+        rows, columns, entries, layout, field, _ = scipy.io.mminfo(io.BytesIO(content))
         if field in ("pattern", "complex"):
             raise ValueError(f"its entries are of type {field}, not counts")
         if max(rows, columns) > MAX_SIDE:
-            raise ValueError(f"it claims {rows:,} × {columns:,} entries, and the limit is {MAX_SIDE:,} a side")
+            raise ValueError(
+                f"it claims {rows:,} × {columns:,} entries, and the limit is {MAX_SIDE:,} a side"
+            )
         if entries > len(content):
             raise ValueError(f"it claims {entries:,} entries in {len(content):,} bytes")
-        # Read as real numbers: the integer reader would cut 2.5 down to 2 without a word.
-        banner, _, body = content.partition(b"\n")
-        banner = banner.replace(b"unsigned-integer", b"real").replace(b"integer", b"real")
-        return scipy.io.mmread(io.BytesIO(b"\n".join([banner, body, b""])), spmatrix=False)
+        _check_entries(content, 3 * entries + 3 if layout == "coordinate" else entries + 2)
+        return scipy.io.mmread(io.BytesIO(content), spmatrix=False)
     except (ValueError, OverflowError) as error:
         raise ValueError(
             f"{path} cannot be read as a Matrix Market file of counts: {str(error).rstrip('.')}. "
@@ -41,21 +60,20 @@ def read_matrix(path: Path) -> Any:
 
 def write_matrix(matrix: Any, path: Path) -> None:
     with replacing(path) as draft, draft.open("wb") as stream:
-        scipy.io.mmwrite(stream, scipy.sparse.coo_array(matrix, dtype="int64"), field="integer", symmetry="general")
+        scipy.io.mmwrite(
+            stream, scipy.sparse.coo_array(matrix, dtype="int64"), field="integer", symmetry="general"
+        )
 
 
 def read_labels(path: Path, column: str, lengths: tuple[int, ...]) -> list[str]:
     """One label a line, or the `column` of a table. There must be as many as one of `lengths`."""
-    lines = [line.strip() for line in read_text(path).rstrip().split("\n")]
-    # A plain list can hold the column's own name as a label, so its length decides.
-    if len(lines) in lengths:
-        return lines
-    try:
-        _, distinct, codes = read_table(path, [column]).column(column)
-    except MissingColumnError:
-        labels = [line for line in lines if line]
-    else:
-        labels = distinct[codes].tolist()
+    labels = [line.strip() for line in read_text(path).split("\n") if line.strip()]
+    # A plain list can hold the column's own name as a label, so there its length decides.
+    heads_a_table = labels and re.search(rf"(?i)^\W*{column}\W*[,;\t]|[,;\t]\W*{column}\b", labels[0])
+    if heads_a_table or len(labels) not in lengths:
+        with contextlib.suppress(MissingColumnError):
+            _, distinct, codes = read_table(path, [column]).column(column)
+            labels = distinct[codes].tolist()
     if len(labels) not in lengths:
         raise ValueError(
             f"{path} has {len(labels):,} entries, but the matrix needs {lengths[0]:,}. "

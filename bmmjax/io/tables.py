@@ -55,7 +55,9 @@ class Table(NamedTuple):
 
     def as_typed(self) -> pd.DataFrame:
         """Every column as text, under the header's names."""
-        return self.cells.iloc[:, :-1].astype(object).set_axis(self.header.fields, axis=1).reset_index(drop=True)
+        return (
+            self.cells.iloc[:, :-1].astype(object).set_axis(self.header.fields, axis=1).reset_index(drop=True)
+        )
 
     def place(self, row: int) -> str:
         """Names the line on which a row begins."""
@@ -95,7 +97,9 @@ def _find_header(text: str, wanted: Sequence[str], source: str) -> _Header:
     if len(wanted) in found:
         return headers[found.index(len(wanted))]
 
-    likely = max(zip(found, headers, strict=True), key=lambda x: (x[1].separator != " ", x[0], len(x[1].fields)))[1]
+    likely = max(
+        zip(found, headers, strict=True), key=lambda x: (x[1].separator != " ", x[0], len(x[1].fields))
+    )[1]
     missing = " or ".join(repr(name) for name in wanted if not _positions(likely.fields, name))
     names = ", ".join(repr(field[:30]) for field in likely.fields[:20])
     raise MissingColumnError(
@@ -122,7 +126,9 @@ def _parse(text: str, header: _Header, repeating: Sequence[int], source: str) ->
     except pd.errors.ParserError as error:
         if line := re.search(r"fields in line (\d+)", str(error)):
             raise _too_many_fields(f"In {source}, line {header.line + int(line[1])}") from error
-        raise ValueError(f"{source} has a quotation mark that is never closed. Close or remove it.") from error
+        raise ValueError(
+            f"{source} has a quotation mark that is never closed. Close or remove it."
+        ) from error
 
 
 def _too_many_fields(place: str) -> ValueError:
@@ -134,8 +140,10 @@ def _too_many_fields(place: str) -> ValueError:
 
 def _is_blank(cells: pd.DataFrame) -> NDArray:
     blank = np.ones(len(cells), bool)
+    # The categorical columns are quick, and leave few rows for the others.
     for _, column in sorted(cells.items(), key=lambda item: item[1].dtype == object):
-        blank[blank] = column[blank].str.strip().fillna("").eq("") if column[blank].notna().any() else True
+        codes, distinct = pd.factorize(column[blank])
+        blank[blank] = np.array([*(not str(cell).strip() for cell in distinct), True])[codes]
     return blank
 
 

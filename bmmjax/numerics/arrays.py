@@ -2,13 +2,15 @@
 
 import functools
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 Tree = TypeVar("Tree")
+AnyArray: TypeAlias = Any
+"""A field that is NumPy while the host prepares it, and JAX inside compiled code."""
 
 
 def fold(combine: Callable[[Array, Array], Array], x: Array) -> Array:

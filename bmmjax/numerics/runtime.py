@@ -20,7 +20,7 @@ _CACHE_BYTES = 1 << 29
 
 def current_device() -> jax.Device:
     """The device on which this thread's computations run."""
-    chosen = jax.config.jax_default_device
+    chosen = jax.default_device.value
     return jax.local_devices(backend=chosen)[0] if chosen is None or isinstance(chosen, str) else chosen
 
 
@@ -49,8 +49,8 @@ def enable_compilation_cache(folder: str | os.PathLike[str] | None = None) -> Pa
     private per-user folder of at most 512 MB. This changes JAX's global settings, so the library
     never calls it unasked.
     """
-    if folder is None and jax.config.jax_compilation_cache_dir:
-        return Path(jax.config.jax_compilation_cache_dir)
+    if folder is None and (chosen := jax.config.values["jax_compilation_cache_dir"]):
+        return Path(chosen)
     from platformdirs import user_cache_path
 
     path = user_cache_path("bmmjax") / "jax" if folder is None else Path(folder)

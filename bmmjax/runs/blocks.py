@@ -67,7 +67,12 @@ def _is_few(n_series: int, settings: Settings) -> bool:
 
 
 def _make_engine(
-    block: Block, n_series: int, factor: int, n_components: int, settings: Settings, cancelled: threading.Event
+    block: Block,
+    n_series: int,
+    factor: int,
+    n_components: int,
+    settings: Settings,
+    cancelled: threading.Event,
 ) -> Engine:
     # Each coarser level at most adds half as much again.
     cells = 7 * (len(block.listed.count) + block.zero_counts.size) // 4 + 1

@@ -1,5 +1,6 @@
 """The parametric bootstrap of a likelihood ratio. All replicates of a round are fitted as one batch."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -31,20 +32,24 @@ def _designs(source: SeriesSource) -> Cells:
     if isinstance(source, SharedTrials):
         return Cells(0 * source.distinct, source.distinct, source.frequency, np.array([0, source.zero_width]))
     edges, parts = block_edges(source), []
-    for first, last in zip(edges[:-1], edges[1:], strict=True):
+    for first, last in itertools.pairwise(edges):
         cells = source.block(first, last).listed
         design = merge(cells.series, 0 * cells.successes, cells.trials, cells.count, last - first)
         parts.append((*design[:3], design.lengths))
     h, n, count, lengths = (np.concatenate(part) for part in zip(*parts, strict=True))
     if (count != np.rint(count)).any():
-        raise ValueError("sample_weight has fractions, but the bootstrap draws whole rows. Give whole numbers.")
+        raise ValueError(
+            "sample_weight has fractions, but the bootstrap draws whole rows. Give whole numbers."
+        )
     return Cells(h, n, count, np.append(0, np.cumsum(lengths)))
 
 
 class _Replicates:
     """Series simulated from the null fits of `parents`. They exist only a block at a time."""
 
-    def __init__(self, source: SeriesSource, designs: Cells, null: Fits, parents: NDArray, key: list[int]) -> None:
+    def __init__(
+        self, source: SeriesSource, designs: Cells, null: Fits, parents: NDArray, key: list[int]
+    ) -> None:
         self.designs, self.null, self.parents, self.key = designs, null, parents, key
         self.zero_width = source.zero_width
         self.design_of = 0 * parents if self.zero_width else parents
@@ -70,13 +75,20 @@ def _statistic(null: Fits, alternative: Fits) -> NDArray:
 
 
 def bootstrap(
-    source: SeriesSource, null: Model, alternative: Model, n_replicates: int, stop_early: bool, settings: Settings
+    source: SeriesSource,
+    null: Model,
+    alternative: Model,
+    n_replicates: int,
+    stop_early: bool,
+    settings: Settings,
 ) -> Outcome:
     """Test `null` against `alternative`, which contains it, on every series."""
     # The data get the same search as their replicates, or a better optimum would pass for evidence.
     batch = settings._replace(as_batch=True, progress=False)
     designs = _designs(source)
-    fits, larger = fit_series(source, [null, alternative], batch._replace(progress=settings.progress)).values()
+    fits, larger = fit_series(
+        source, [null, alternative], batch._replace(progress=settings.progress)
+    ).values()
     statistic = _statistic(fits, larger)
     drawn, exceeded = np.zeros((2, len(statistic)), int)
     enough = _ENOUGH_EXCEEDANCES if stop_early else n_replicates + 1

@@ -104,7 +104,9 @@ def _fresh(point: NDArray, optimizer: Optimizer) -> Progress:
         lambda x: np.zeros((*x.shape[:-1], count), x.dtype), state_shapes(optimizer, len(point))
     )
     best_value, gain = np.full((2, count), np.inf)
-    return Progress(point.copy(), state, point.copy(), best_value, np.zeros(count), gain, np.zeros(count, int))
+    return Progress(
+        point.copy(), state, point.copy(), best_value, np.zeros(count), gain, np.zeros(count, int)
+    )
 
 
 def maximise(engine: Engine, store: Store, pads: Pads, problems: Problems, overdispersed: bool) -> Solutions:
@@ -124,7 +126,9 @@ def maximise(engine: Engine, store: Store, pads: Pads, problems: Problems, overd
         # Sharing the lanes out again is only worth a pause when there is work to share.
         work = lengths[chosen].sum()
         pause_at = int(len(chosen) * (0 if work < 512 else 0.25 if work < 2048 else 0.6))
-        goal = Goal(lane.lower, lane.upper, lane.tolerance, engine.max_steps, 1 + _ROWS_A_CALL // rows, pause_at)
+        goal = Goal(
+            lane.lower, lane.upper, lane.tolerance, engine.max_steps, 1 + _ROWS_A_CALL // rows, pause_at
+        )
         result = descend(lane_progress, batch, goal, engine.optimizer)
         for whole, part in zip(jax.tree.leaves(progress), jax.tree.leaves(result), strict=True):
             whole[..., chosen] = np.asarray(part)[..., : len(chosen)]

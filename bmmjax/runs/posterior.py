@@ -16,7 +16,6 @@ from bmmjax.runs.workspace import Starts, Workspace
 _WALKERS = 128  # in each half
 _HALF_SWEEPS = 64  # in one call
 _THINNING = 8
-_DRAWING_CALLS = 4
 _MOST_CELLS = 1500
 _LEAST_MODE_MASS = 4.0  # nats below the best
 
@@ -28,7 +27,9 @@ def _scatter(space: Workspace, modes: NDArray, generator: np.random.Generator) -
     k, members = component_count(modes), space.summary.observations / component_count(modes) + 1
     scale = np.full(modes.shape, 0.3 / np.sqrt(members))
     scale[:k] *= np.minimum(1, np.sqrt((p[k : 2 * k] + 1 / space.summary.depth) / (p * q)[:k]))
-    low, high = (pad * np.minimum(scale, 0.1) * np.exp(generator.normal(size=modes.shape)) for pad in space.pads)
+    low, high = (
+        pad * np.minimum(scale, 0.1) * np.exp(generator.normal(size=modes.shape)) for pad in space.pads
+    )
     return np.log((p + low) / (q + high)) + scale * generator.normal(size=modes.shape)
 
 
@@ -40,20 +41,24 @@ def _to_components(logits: NDArray, model: Model, depth: float) -> Components:
     return to_components(Proportions(p, q, None, None), np.full(p.shape[1], k))
 
 
-def _walk(space: Workspace, level: int, walkers: NDArray, model: Model, generator: np.random.Generator) -> NDArray:
+def _walk(
+    space: Workspace, level: int, walkers: NDArray, model: Model, generator: np.random.Generator
+) -> NDArray:
     store, series = space.stores[level], np.zeros(_WALKERS, int)
     lengths = np.diff(store.offsets)[series]
     strips = cut_strips(store.offsets[series], lengths, max(lengths[0], 1), _WALKERS)
     sizes = np.full(_WALKERS, model.n_components)
     batch = Batch(store.cells, strips, *take((space.pads, space.limits), series), sizes, model.overdispersed)
 
+    # Few cells are cheap to draw for, and leave long tails that need the draws.
+    drawing_calls = 12 if lengths[0] <= 150 else 4
     halves, kept = np.stack(np.split(walkers, 2, axis=1)), []
-    for _ in range(2 * model.n_components + _DRAWING_CALLS):
+    for _ in range(2 * model.n_components + drawing_calls):
         moves = ensemble.draw_moves(generator, _HALF_SWEEPS, _WALKERS, len(walkers))
         path = np.asarray(ensemble.walk(halves, moves, batch, space.summary.depth[0]))
         halves = path[-2:]
         kept.append(path.reshape(-1, _THINNING, 2, *path.shape[1:])[:, -1])
-    return np.concatenate(kept[-_DRAWING_CALLS:]).transpose(2, 0, 1, 3).reshape(len(walkers), -1)
+    return np.concatenate(kept[-drawing_calls:]).transpose(2, 0, 1, 3).reshape(len(walkers), -1)
 
 
 def _move(draws: Components, origin: Components, target: Components) -> Components:
@@ -61,7 +66,10 @@ def _move(draws: Components, origin: Components, target: Components) -> Componen
     weights = draws.weights * target.weights / origin.weights
     odds = draws.alpha / draws.beta * (target.alpha / target.beta) / (origin.alpha / origin.beta)
     shift = target.overdispersion - origin.overdispersion
-    size = 1 / np.clip(draws.overdispersion + shift, 0.5 * draws.overdispersion, 0.5 + draws.overdispersion / 2) - 1
+    size = (
+        1 / np.clip(draws.overdispersion + shift, 0.5 * draws.overdispersion, 0.5 + draws.overdispersion / 2)
+        - 1
+    )
     return Components(weights / weights.sum(1, keepdims=True), size * odds / (1 + odds), size / (1 + odds))
 
 
@@ -74,7 +82,11 @@ def draw_parameters(space: Workspace, fitted: Components, model: Model, seed: in
         modes, values = local_optima(space, fitted, model, seed, _LEAST_MODE_MASS)
     else:
         # So many observations leave one mode, and coarse cells have its shape but not quite its place.
-        start = Starts(np.zeros(1, int), np.array([model.n_components]), space.encode(fitted.as_mixtures(), np.zeros(1, int)))
+        start = Starts(
+            np.zeros(1, int),
+            np.array([model.n_components]),
+            space.encode(fitted.as_mixtures(), np.zeros(1, int)),
+        )
         found = space.maximise(space.problems(start, model.overdispersed, 1e-6), model.overdispersed, level)
         modes, values = found.point, found.value
     chosen = generator.choice(len(values), 2 * _WALKERS, p=softmax(values))

@@ -70,7 +70,9 @@ class _Profiler:
 
     def _order(self, ends: _Ends) -> NDArray:
         """Each end's own component goes first, where its weight is a coordinate by itself."""
-        return np.argsort(np.arange(self.model.n_components)[:, None] != ends.component, axis=0, kind="stable")
+        return np.argsort(
+            np.arange(self.model.n_components)[:, None] != ends.component, axis=0, kind="stable"
+        )
 
     def _encode(self, mixtures: NDArray, ends: _Ends) -> NDArray:
         return encode(Mixtures(*np.take_along_axis(mixtures, self._order(ends)[None], 1)), self.space.pads)
@@ -131,19 +133,25 @@ def _walk(profiler: _Profiler, ends: _Ends, start: NDArray, seen: list[tuple[NDA
 def _probe(profiler: _Profiler, ends: _Ends, reached: NDArray, seed: int) -> tuple[_Ends, NDArray]:
     """Look just past each end from random starts, for a branch of the region that the walk missed."""
     space, count = profiler.space, len(ends.floor)
-    starts = np.array(random_starts(space.levels[0], space.summary, profiler.model.n_components, _PROBES, seed))
+    starts = np.array(
+        random_starts(space.levels[0], space.summary, profiler.model.n_components, _PROBES, seed)
+    )
     starts = np.take_along_axis(starts[..., 0], np.argsort(starts[MEAN, ..., 0], axis=0)[None], 1)
     position = profiler.coordinate(reached, ends)
     held = np.clip(position + 0.02 * ends.direction, *profiler.bounds(ends))
     tried = np.repeat(np.arange(count), _PROBES)
     mixtures, value = profiler.refit(np.tile(starts, count), take(ends, tried), held[tried])
-    beyond = (profiler.coordinate(mixtures, take(ends, tried)) - position[tried]) * ends.direction[tried] > 1e-3
+    beyond = (profiler.coordinate(mixtures, take(ends, tried)) - position[tried]) * ends.direction[
+        tried
+    ] > 1e-3
     margin = np.where(beyond, value - ends.floor[tried], -np.inf).reshape(count, _PROBES)
     found = np.flatnonzero(margin.max(axis=1) >= 0)
     return take(ends, found), mixtures[..., found * _PROBES + margin.argmax(axis=1)[found]]
 
 
-def _standard_errors(profiler: _Profiler, ends: _Ends, best: NDArray, reached: NDArray, peak: float) -> NDArray:
+def _standard_errors(
+    profiler: _Profiler, ends: _Ends, best: NDArray, reached: NDArray, peak: float
+) -> NDArray:
     """From the curvature of each profile at its peak, which is the inverse of the variance."""
     start = np.repeat(best, len(ends.floor), axis=-1)
     centre = profiler.coordinate(start, ends)
@@ -155,7 +163,9 @@ def _standard_errors(profiler: _Profiler, ends: _Ends, best: NDArray, reached: N
         return np.sqrt((shift[:, 1] - shift[:, 0]) / (2 * (slopes[:, 1] - slopes[:, 0])))
 
 
-def profile_intervals(space: Workspace, fitted: Components, model: Model, level: float, seed: int) -> Intervals:
+def profile_intervals(
+    space: Workspace, fitted: Components, model: Model, level: float, seed: int
+) -> Intervals:
     """Intervals for `fitted`, a single row with no empty component. Standard errors assume an interior."""
     k, profiler = model.n_components, _Profiler(space, model)
     allowance = allowances(fitted.weights[0] * space.summary.observations * space.unit, model, level)
@@ -163,7 +173,9 @@ def profile_intervals(space: Workspace, fitted: Components, model: Model, level:
     modes, values = profiler.decode(points[:, :_MOST_MODES]), values[:_MOST_MODES] * space.unit
     floors = values[0] - allowance
 
-    is_free = np.array([k > 1, True, model.overdispersed and space.summary.depth[0] > 1])[:, None].repeat(k, 1)
+    is_free = np.array([k > 1, True, model.overdispersed and space.summary.depth[0] > 1])[:, None].repeat(
+        k, 1
+    )
     parameter, component = (np.repeat(index, 2) for index in np.nonzero(is_free))
     ends = _Ends(parameter, component, np.resize([-1, 1], len(parameter)), floors[parameter, component])
     mode, end = np.nonzero(values[:, None] >= ends.floor)

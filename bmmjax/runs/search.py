@@ -48,13 +48,14 @@ def _climb(space: Workspace, points: Starts, overdispersed: bool, tolerance: flo
 
 
 def _start_counts(space: Workspace, overdispersed: bool, effort: Effort) -> NDArray:
-    """More kinds of observation make more local optima, and binomials have about half as many."""
+    """Local optima multiply with the kinds of observation, and with the spread of their trials."""
     if effort.n_starts is not None:
         return np.full(space.n_series, effort.n_starts)
-    cells = space.levels[0]
+    cells, (observations, trials, _, depth) = space.levels[0], space.summary
     kinds = np.bincount(cells.series, cells.successes > 0, space.n_series)
+    spread = np.clip(6 * np.log2(np.maximum(depth * observations, 1) / np.maximum(trials, 1)) - 3, 0, 8)
     counts = np.maximum(np.minimum(4 + kinds / 4, _MOST_STARTS), effort.fewest_starts)
-    return (counts if overdispersed else 1 + counts / 2).astype(int)
+    return (spread + (counts if overdispersed else 1 + counts / 2)).astype(int)
 
 
 def _components(space: Workspace, best: Candidates, size: int) -> Components:
@@ -72,7 +73,9 @@ def _larger_starts(space: Workspace, smaller: Candidates, model: Model, effort: 
     random = starts.random_starts(cells, space.summary, size, spare, effort.seed)
     mixtures = np.concatenate([guided, random], axis=2)
     rank, series = np.nonzero(np.arange(mixtures.shape[2])[:, None] < counts * (size - 1))
-    return Starts(series, np.full(len(series), size), space.encode(Mixtures(*mixtures[:, :, rank, series]), series))
+    return Starts(
+        series, np.full(len(series), size), space.encode(Mixtures(*mixtures[:, :, rank, series]), series)
+    )
 
 
 def _contenders(space: Workspace, candidates: Candidates, tolerance: float) -> tuple[Candidates, NDArray]:
@@ -101,7 +104,9 @@ def _explore(space: Workspace, model: Model, smaller: Candidates | None, effort:
     if smaller is None:
         series = np.arange(space.n_series)
         point = space.encode(starts.first_start(space.levels[0], space.summary), series)
-        return _climb(space, Starts(series, np.ones_like(series), point), model.overdispersed, effort.tolerance, 0)
+        return _climb(
+            space, Starts(series, np.ones_like(series), point), model.overdispersed, effort.tolerance, 0
+        )
     points = _larger_starts(space, smaller, model, effort)
     return _join([smaller, _climb(space, points, model.overdispersed, effort.search_tolerance, 0)])
 
@@ -160,7 +165,9 @@ def fit_models(space: Workspace, models: Sequence[Model], effort: Effort) -> lis
     return [_report(space, polished[model], model) for model in models]
 
 
-def local_optima(space: Workspace, fitted: Components, model: Model, seed: int, within: float) -> tuple[NDArray, NDArray]:
+def local_optima(
+    space: Workspace, fitted: Components, model: Model, seed: int, within: float
+) -> tuple[NDArray, NDArray]:
     """The points and values of a single series' optima near the best, which comes first.
 
     `fitted` is among them. One with fewer components than `model` has the others empty.

@@ -28,7 +28,11 @@ class FittedSeries(NamedTuple):
     def in_use(self) -> tuple[NDArray, Components, Model]:
         """The components that are not empty: their positions, parameters and model."""
         used = np.flatnonzero(self.components.weights[0] > 0)
-        return used, Components(*(part[:, used] for part in self.components)), self.model._replace(n_components=len(used))
+        return (
+            used,
+            Components(*(part[:, used] for part in self.components)),
+            self.model._replace(n_components=len(used)),
+        )
 
 
 def point_population(series: FittedSeries) -> Population:
@@ -52,8 +56,18 @@ def _has_spare_component(series: FittedSeries, allowance: float) -> bool:
     size = series.model.n_components
     if size == 1 or (series.boundary == "empty").any():
         return bool((series.boundary == "empty").any())
-    (smaller,) = fit_series(Listed(series.cells), [series.model._replace(n_components=size - 1)], Settings()).values()
+    (smaller,) = fit_series(
+        Listed(series.cells), [series.model._replace(n_components=size - 1)], Settings()
+    ).values()
     return series.log_likelihood - smaller.log_likelihood[0] <= allowance
+
+
+def _share_ranges(low: NDArray, high: NDArray) -> None:
+    """Components whose means may be in either order may trade places, so each gets the other's range."""
+    group = np.cumsum(np.append(0, low[MEAN, 1:] > high[MEAN, :-1]))
+    for ends, widest in ((low, np.minimum), (high, np.maximum)):
+        for row in (WEIGHT, OVERDISPERSION):
+            ends[row] = widest.reduceat(ends[row], np.flatnonzero(np.diff(group, prepend=-1)))[group]
 
 
 def parameter_intervals(series: FittedSeries, level: float) -> Intervals:
@@ -64,6 +78,7 @@ def parameter_intervals(series: FittedSeries, level: float) -> Intervals:
         return profile_intervals(space, components, model, level, series.seed)
 
     low, high, error = map_blocks(profile, Listed(series.cells), model.n_components, Settings())
+    _share_ranges(low, high)
     allowance = allowances(components.weights[0] * series.cells.count.sum(), model, level)
     has_spare = _has_spare_component(series, allowance[WEIGHT, 0])
     anything = np.zeros(low.shape, bool) | (boundary == "empty")

@@ -57,7 +57,9 @@ class Workspace:
     def __init__(self, block: Block, engine: Engine) -> None:
         # Tolerances and starts take an observation to weigh at least 1, so lighter ones are scaled up.
         self.unit = _unit_weight(block)
-        block = block._replace(listed=block.listed._replace(count=block.listed.count / self.unit[block.listed.series]))
+        block = block._replace(
+            listed=block.listed._replace(count=block.listed.count / self.unit[block.listed.series])
+        )
         self.engine, self.listed, self.summary = engine, block.listed, summarise(block)
         self.levels = _levels(block)
         self.stores = upload(self.levels, engine.capacity)
@@ -67,7 +69,9 @@ class Workspace:
         self.rounding = _rounding(self.summary)
 
     def encode(self, mixtures: Mixtures, series: NDArray) -> NDArray:
-        return coordinates.encode(coordinates.widen(mixtures, self.engine.n_components), take(self.pads, series))
+        return coordinates.encode(
+            coordinates.widen(mixtures, self.engine.n_components), take(self.pads, series)
+        )
 
     def decode(self, point: NDArray, series: NDArray) -> Proportions:
         return coordinates.decode(point, *take((self.pads, self.limits), series))

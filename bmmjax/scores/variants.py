@@ -24,7 +24,11 @@ def knee(delta_bic: NDArray) -> float:
         return 0.0
     lower, upper = np.quantile(curve[curve > 0], [0.25, 0.75])
     curve = curve[curve <= max(_OUTLYING, upper + 1.5 * (upper - lower))]
-    return float(curve[np.argmax(np.linspace(curve[0], curve[-1], len(curve)) - curve)]) if len(curve) > 2 else 0.0
+    return (
+        float(curve[np.argmax(np.linspace(curve[0], curve[-1], len(curve)) - curve)])
+        if len(curve) > 2
+        else 0.0
+    )
 
 
 def _columns(models: FourModels) -> dict[str, NDArray]:
@@ -36,7 +40,8 @@ def _columns(models: FourModels) -> dict[str, NDArray]:
     return {
         "n_cells": cells.astype(int),
         "delta_bic": 2 * gain(models.two_binomials, models.one_binomial) - 2 * log_cells,
-        "delta_bic_beta_binomial": 2 * gain(models.two_beta_binomials, models.one_beta_binomial) - 3 * log_cells,
+        "delta_bic_beta_binomial": 2 * gain(models.two_beta_binomials, models.one_beta_binomial)
+        - 3 * log_cells,
         "best_model": np.where(cells > 0, models.best_by_bic(), "none"),
         # Rounding lets exactly two cells count as two.
         "minor_cells": np.round(pair.weights[variant, minor] * cells, 2),
@@ -106,7 +111,9 @@ def score_variants(
             "reads. Lower the minimum depth."
         )
 
-    table = pd.DataFrame({"variant": np.asarray(variants), **_columns(fit_four_models(source, random_state, progress))})
+    table = pd.DataFrame(
+        {"variant": np.asarray(variants), **_columns(fit_four_models(source, random_state, progress))}
+    )
     if cutoff is None:
         cutoff = max(_LOWEST_CUTOFF, knee(table["delta_bic"].dropna().to_numpy()))
     table["passed"] = (table["delta_bic"] > cutoff) & (table["minor_cells"] >= min_cells)

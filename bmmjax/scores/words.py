@@ -29,7 +29,12 @@ def _word_list(vocabulary: Any, counts: Any, n_words: int) -> NDArray:
 
 
 def word_table(
-    matrix: Any, words: NDArray, doc_lengths: Any, axes: Axes, random_state: Any = 0, progress: bool | None = None
+    matrix: Any,
+    words: NDArray,
+    doc_lengths: Any,
+    axes: Axes,
+    random_state: Any = 0,
+    progress: bool | None = None,
 ) -> pd.DataFrame:
     """`score_words` for a matrix from `as_matrix`, with errors in the terms of `axes`."""
     if doc_lengths is None:

@@ -1,0 +1,76 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from references import exact_log_gradient, exact_log_pmf, relative_error
+
+from bmmjax.betabinom import log_pmf
+
+
+def hard_rows(dtype):
+    """Shapes from 1e-8 to 1e15 and n up to 1e9, with h at the ends, at the mean, or drawn."""
+    generator, size = np.random.default_rng(0), 400
+    n = np.floor(10 ** generator.uniform(0, 9, size)).astype(np.int32)
+    alpha = 10 ** generator.uniform(-8, 15, size)
+    beta = np.where(
+        np.arange(size) % 2, 10 ** generator.uniform(-8, 15, size), alpha * generator.lognormal(size=size)
+    )
+    alpha, beta = alpha.astype(dtype), beta.astype(dtype)
+    typical = np.rint(n * (alpha / (alpha.astype(float) + beta)))
+    choices = [0 * n, 0 * n + 1, n - 1, n, typical, generator.binomial(n, generator.beta(alpha, beta))]
+    return np.choose(generator.integers(6, size=size), choices).astype(np.int32), n, alpha, beta
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value_error", "gradient_error"), [(np.float64, 1e-13, 1e-13), (np.float32, 2e-5, 2e-5)]
+)
+def test_value_and_gradient_match_mpmath(dtype, value_error, gradient_error):
+    rows = hard_rows(dtype)
+    with jax.enable_x64(dtype == np.float64):
+        value, slopes = jax.vmap(jax.value_and_grad(log_pmf, (2, 3)))(*rows)
+        assert value.dtype == dtype
+    assert (
+        relative_error(value, [float(exact_log_pmf(*row)) for row in zip(*rows, strict=True)]) < value_error
+    )
+    exact = np.transpose([exact_log_gradient(*row) for row in zip(*rows, strict=True)])
+    assert relative_error(np.array(slopes, float) * rows[2:], exact) < gradient_error
+
+
+@pytest.mark.parametrize(
+    ("arguments", "is_double", "expected", "tolerance"),
+    [
+        ((5, 10, 1e15, 1e15), True, -1.40204271809, 1e-11),
+        ((5, 10, 1e7, 1e7), False, -1.402043, 1e-5),
+        ((99_999_999, 10**8, 2.0, 0.001), False, -6.926, 1e-3),
+        ((np.uint8(5), np.uint8(200), 1, 1), False, -np.log(201), 1e-5),
+    ],
+)
+def test_hard_values(arguments, is_double, expected, tolerance):
+    with jax.enable_x64(is_double):
+        assert float(log_pmf(*arguments)) == pytest.approx(expected, abs=tolerance)
+
+
+def test_no_trials_has_value_and_derivatives_zero():
+    def value(shapes):
+        return log_pmf(0, 0, *shapes)
+
+    shapes = jnp.array([2.0, 3.0])
+    assert value(shapes) == 0
+    assert not jax.grad(value)(shapes).any()
+    assert not jax.hessian(value)(shapes).any()
+
+
+def test_tiny_shapes_have_a_finite_single_precision_gradient():
+    slopes = jax.grad(log_pmf, (2, 3))(1, 10, 1e-8, 1e-8)
+    np.testing.assert_allclose(np.array(slopes) * 1e-8, exact_log_gradient(1, 10, 1e-8, 1e-8), rtol=1e-5)
+
+
+def test_outside_the_support_and_the_parameter_space():
+    assert np.isneginf(log_pmf(jnp.array([-1, 11]), 10, 2.0, 3.0)).all()
+    assert np.isnan(log_pmf(1, 10, jnp.array([0, -1, jnp.nan]), 3.0)).all()
+    assert np.isnan(log_pmf(jnp.nan, 10, 2.0, 3.0))
+
+
+def test_broadcasts_and_sums_to_one(x64):
+    values = log_pmf(np.arange(31)[:, None], 30, np.array([1e-6, 0.5, 40, 1e12]), 7.0)
+    np.testing.assert_allclose(np.exp(values).sum(axis=0), np.ones(4), rtol=1e-13)
