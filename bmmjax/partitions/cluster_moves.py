@@ -1,0 +1,84 @@
+"""Moves of whole clusters: merges, splits, and the best parts of two partitions."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
+
+from bmmjax.partitions.incidence import entry_rows, grouping, indicator, reduce_rows
+from bmmjax.partitions.objective import Candidate, Problem, cluster_costs, evaluate, improves, make_candidate
+
+_NEIGHBOURS = 3
+
+
+def _components(first: NDArray, second: NDArray, n_nodes: int) -> NDArray:
+    links = csr_array((np.ones(len(first)), (first, second)), shape=(n_nodes, n_nodes))
+    return connected_components(links, directed=False)[1]
+
+
+def _neighbours(state: Candidate) -> NDArray:
+    """Pairs of clusters whose items often share a block, a few for each cluster, the closest first."""
+    together = state.table @ state.table.T
+    first, second = entry_rows(together), together.indices
+    closeness = np.where(first == second, 0, together.data / (state.sizes[first] * state.sizes[second]))
+    order = np.lexsort((second, -closeness, first))
+    near = order[(np.arange(len(order)) - together.indptr[first] < _NEIGHBOURS) & (closeness[order] > 0)]
+    pairs = np.sort(np.column_stack([first[near], second[near]]), axis=1)
+    _, distinct = np.unique(pairs[:, 0] * len(state.sizes) + pairs[:, 1], return_index=True)
+    return pairs[distinct[np.argsort(-closeness[near[distinct]], kind="stable")]]
+
+
+def _merged(problem: Problem, state: Candidate, groups: NDArray) -> Candidate:
+    return make_candidate(problem, groups[state.labels], indicator(groups) @ state.table)
+
+
+def merge_pairs(problem: Problem, state: Candidate) -> Candidate:
+    """Merge the neighbours that gain most by it. Disjoint pairs do not affect each other's gains."""
+    pairs = _neighbours(state)
+    rows, n_clusters = np.repeat(np.arange(len(pairs)), 2), len(state.sizes)
+    both = grouping(rows, pairs.ravel(), np.ones(pairs.size), (len(pairs), n_clusters))
+    gains = both @ state.costs - cluster_costs(problem, both @ state.table, both @ state.sizes)
+    groups, taken = np.arange(n_clusters), np.zeros(n_clusters, bool)
+    for pair in pairs[np.argsort(-gains, kind="stable")[: (gains > problem.tolerance).sum()]]:
+        if not taken[pair].any():
+            groups[pair[1]], taken[pair] = pair[0], True
+    return _merged(problem, state, groups) if taken.any() else state
+
+
+def random_merge(problem: Problem, state: Candidate, rng: np.random.Generator) -> Candidate:
+    """Merge along some close links, whatever it costs: VI can gain by a chain when no pair in it does."""
+    pairs = _neighbours(state)
+    count = int((len(pairs) + 1) ** rng.random())
+    pairs = pairs[np.argsort(np.arange(1, len(pairs) + 1) * rng.exponential(size=len(pairs)))[:count]]
+    return _merged(problem, state, _components(pairs[:, 0], pairs[:, 1], len(state.sizes)))
+
+
+def random_split(problem: Problem, state: Candidate, rng: np.random.Generator) -> Candidate:
+    """Cut each cluster along a block, favouring blocks that cut it evenly."""
+    table, block_draw = state.table.sorted_indices(), problem.incidence.block_draw
+    cluster, term = entry_rows(table), problem.loss.term
+    sizes = state.sizes[cluster]
+    evenness = term(sizes) - term(table.data) - term(sizes - table.data)
+    lottery = evenness * rng.exponential(size=len(problem.draws))[block_draw[table.indices]] ** -0.5
+    winners = np.flatnonzero(lottery == reduce_rows(np.maximum, table, lottery)[cluster])
+    block = table.indices[winners[np.unique(cluster[winners], return_index=True)[1]]]
+    draw = block_draw[block]
+    label = block - problem.incidence.first_block[draw]
+    inside = problem.draws[draw[state.labels], np.arange(len(state.labels))] == label[state.labels]
+    # Near the limit on clusters, a new piece displaces the smallest cluster, so few are cut.
+    room = max(1, problem.max_clusters - len(state.sizes))
+    cut = rng.permutation(len(state.sizes)) < room
+    return evaluate(problem, 2 * state.labels + (inside & cut[state.labels]))
+
+
+def recombine(problem: Problem, best: Candidate, trial: Candidate) -> Candidate:
+    """Take `trial` on every set of items that both treat as whole clusters and that it divides better."""
+    n_best = len(best.sizes)
+    region = _components(best.labels, n_best + trial.labels, n_best + len(trial.sizes))
+    better = np.bincount(region, np.concatenate([best.costs, -trial.costs])) > problem.tolerance
+    if not better.any():
+        return best
+    mixed = evaluate(problem, np.where(better[region[best.labels]], n_best + trial.labels, best.labels))
+    # The mix can exceed the limit on clusters, and then be worse than either.
+    winner = trial if improves(problem, trial, mixed) else mixed
+    return winner if improves(problem, winner, best) else best

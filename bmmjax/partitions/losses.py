@@ -1,0 +1,39 @@
+"""The two distances between partitions.
+
+With clusters of sizes aₖ and bₗ that share nₖₗ of the N items, each distance is
+(Σ f(aₖ) + Σ f(bₗ) − 2 Σ f(nₖₗ)) / scale(N). Both have f(0) = f(1) = 0, so empty cells can be skipped.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Loss(NamedTuple):
+    """`curvature` is the second difference of the term, if that is constant."""
+
+    term: Callable[[NDArray], NDArray]
+    scale: Callable[[int], int]
+    curvature: float | None = None
+
+    def step(self, counts: NDArray) -> NDArray:
+        """How much the term grows when a count rises by one."""
+        return self.term(counts + 1) - self.term(counts)
+
+
+def ordered_pairs(counts: NDArray) -> NDArray:
+    return counts * (counts - 1.0)
+
+
+_LOSSES = {
+    "vi": Loss(lambda counts: counts * np.log2(np.maximum(counts, 1)), lambda n_items: n_items),
+    "binder": Loss(ordered_pairs, lambda n_items: n_items**2, curvature=2.0),
+}
+
+
+def read_loss(loss: str) -> Loss:
+    if not isinstance(loss, str) or loss not in _LOSSES:
+        raise ValueError(f"loss is {loss!r}, but must be 'vi' (variation of information) or 'binder'.")
+    return _LOSSES[loss]

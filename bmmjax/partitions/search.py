@@ -1,0 +1,106 @@
+"""The search for the partition with the lowest posterior expected loss."""
+
+import itertools
+import numbers
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from bmmjax.partitions.border_moves import random_push, shift_border
+from bmmjax.partitions.cluster_moves import merge_pairs, random_merge, random_split, recombine
+from bmmjax.partitions.item_moves import move_items
+from bmmjax.partitions.labels import by_falling_size, read_draws
+from bmmjax.partitions.losses import read_loss
+from bmmjax.partitions.objective import Candidate, Problem, evaluate, make_problem, ties
+
+_LOWEST_DEFAULT_LIMIT = 16
+_PATIENCE = 10
+# Binder's loss has long descents and few deep local minima, so restarts buy less.
+_PASSES = {"vi": 250, "binder": 50}
+# Above this many multiplications a pass, fewer passes are made.
+_SLOW_PASS = 12_000_000
+_FEWEST_PASSES = 10
+
+
+def _whole_number(value: Any, name: str, smallest: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < smallest:
+        raise ValueError(f"{name} is {value!r}, but must be a whole number of at least {smallest}.")
+    return int(value)
+
+
+def _descend(
+    problem: Problem, state: Candidate, known: Candidate | None, rng: np.random.Generator
+) -> tuple[Candidate, int]:
+    """Go down by item moves, merges and splits until none gains, or back to `known`. Counts the passes."""
+    total = 0
+    while True:
+        settled, n_passes = move_items(problem, state, known)
+        state, total = settled, total + n_passes
+        if ties(problem, state, known):
+            return state, total
+        while (merged := merge_pairs(problem, state)) is not state:
+            state = merged
+        if state is settled and len(state.sizes) < problem.max_clusters:
+            state = recombine(problem, state, random_split(problem, state, rng))
+        if state is settled:
+            return state, total
+
+
+def _random_draw(problem: Problem, state: Candidate, rng: np.random.Generator) -> Candidate:
+    return evaluate(problem, problem.draws[rng.integers(len(problem.draws))])
+
+
+def _explore(problem: Problem, passes: float, patience: int, rng: np.random.Generator) -> Candidate:
+    """Shake the best partition, descend, and keep what is better, until passes or patience run out."""
+    best, failures = evaluate(problem, np.zeros(len(problem.weights), np.intp)), 0
+    shakes = itertools.cycle((_random_draw, random_split, random_push, random_merge))
+    while passes > 0 and failures < patience:
+        trial, used = _descend(problem, next(shakes)(problem, best, rng), best, rng)
+        previous, best = best, best if ties(problem, trial, best) else recombine(problem, best, trial)
+        passes, failures = passes - used, failures + 1 if best is previous else 0
+    return best
+
+
+def _polish(problem: Problem, state: Candidate, rng: np.random.Generator) -> Candidate:
+    while True:
+        settled, _ = _descend(problem, state, None, rng)
+        state = shift_border(problem, settled)
+        if state is settled:
+            return state
+
+
+def _pass_budget(problem: Problem, loss: str) -> float:
+    # Each item also costs about as much as ten of its entries.
+    entries = problem.incidence.items.nnz + 10 * len(problem.weights)
+    multiplications = entries * (int(problem.draws.max()) + 1)
+    return max(_FEWEST_PASSES, _PASSES[loss] * min(1, _SLOW_PASS / multiplications))
+
+
+def point_estimate(
+    draws: ArrayLike,
+    loss: str = "vi",
+    *,
+    max_clusters: int | None = None,
+    effort: int = 1,
+    random_state: int = 0,
+) -> NDArray:
+    """The partition a with the lowest posterior expected loss, the mean over draws b of distance(a, b).
+
+    `loss` is "vi" or "binder", as `expected_loss` defines them. Clusters are numbered from 0 by falling
+    size, and those of equal size by their first item. There are at most `max_clusters`, by default twice
+    as many as in any draw, and at least 16.
+
+    The search is local, with restarts: no move of one item improves its result, which need not be the
+    global minimum. `effort` multiplies its length, and `random_state` fixes it.
+
+    >>> point_estimate([[4, 4, 7, 7, 7], [1, 1, 0, 0, 0], [0, 0, 0, 1, 1]])
+    array([1, 1, 0, 0, 0])
+    """
+    measure, draws, effort = read_loss(loss), read_draws(draws), _whole_number(effort, "effort", 1)
+    if max_clusters is None:
+        max_clusters = max(_LOWEST_DEFAULT_LIMIT, 2 * (int(draws.max()) + 1))
+    rng = np.random.default_rng(_whole_number(random_state, "random_state", 0))
+    problem, twins = make_problem(draws, measure, _whole_number(max_clusters, "max_clusters", 1))
+    best = _explore(problem, effort * _pass_budget(problem, loss), effort * _PATIENCE, rng)
+    return by_falling_size(_polish(problem, best, rng).labels[twins])
