@@ -53,8 +53,8 @@ def random_merge(problem: Problem, state: Candidate, rng: np.random.Generator) -
     return _merged(problem, state, _components(pairs[:, 0], pairs[:, 1], len(state.sizes)))
 
 
-def random_split(problem: Problem, state: Candidate, rng: np.random.Generator) -> Candidate:
-    """Cut each cluster along a block, favouring blocks that cut it evenly."""
+def _cut_all(problem: Problem, state: Candidate, rng: np.random.Generator) -> Candidate:
+    """Cut each cluster along a block, favouring even cuts, and ignoring the limit on clusters."""
     table, block_draw = state.table.sorted_indices(), problem.incidence.block_draw
     cluster, term = entry_rows(table), problem.loss.term
     sizes = state.sizes[cluster]
@@ -65,10 +65,38 @@ def random_split(problem: Problem, state: Candidate, rng: np.random.Generator) -
     draw = block_draw[block]
     label = block - problem.incidence.first_block[draw]
     inside = problem.draws[draw[state.labels], np.arange(len(state.labels))] == label[state.labels]
-    # Near the limit on clusters, a new piece displaces the smallest cluster, so few are cut.
-    room = max(1, problem.max_clusters - len(state.sizes))
-    cut = rng.permutation(len(state.sizes)) < room
-    return evaluate(problem, 2 * state.labels + (inside & cut[state.labels]))
+    return evaluate(problem._replace(max_clusters=2 * len(state.sizes)), 2 * state.labels + inside)
+
+
+def _cut_best(problem: Problem, state: Candidate, pieces: Candidate, gains: NDArray, count: int) -> Candidate:
+    """Make the `count` best cuts. At the limit on clusters, a new piece displaces the smallest cluster."""
+    cut = np.argsort(np.argsort(-gains, kind="stable")) < count
+    return evaluate(problem, np.where(cut[state.labels], len(state.sizes) + pieces.labels, state.labels))
+
+
+def _cut_gains(state: Candidate, pieces: Candidate) -> NDArray:
+    parent = np.empty(len(pieces.sizes), np.intp)
+    parent[pieces.labels] = state.labels
+    return state.costs - np.bincount(parent, pieces.costs)
+
+
+def split_clusters(problem: Problem, state: Candidate, rng: np.random.Generator) -> Candidate:
+    """Try one cut of each cluster, and make those that gain."""
+    pieces = _cut_all(problem, state, rng)
+    gains = _cut_gains(state, pieces)
+    count = int((gains > problem.tolerance).sum())
+    trial = _cut_best(problem, state, pieces, gains, count) if count else state
+    return trial if improves(problem, trial, state) else state
+
+
+def random_split(problem: Problem, state: Candidate, rng: np.random.Generator) -> Candidate:
+    """Make the cuts that cost least for their size, as they may gain once items have moved."""
+    pieces = _cut_all(problem, state, rng)
+    gains = _cut_gains(state, pieces) / np.maximum(problem.loss.term(state.sizes), 1)
+    # The smallest clusters are left whole: they come and go by item moves.
+    large = state.sizes >= state.sizes.mean() / 4
+    room = max(problem.max_clusters - large.sum(), rng.integers(1, 2 + large.sum() // 8))
+    return _cut_best(problem, state, pieces, np.where(large, gains, -np.inf), min(room, large.sum()))
 
 
 def recombine(problem: Problem, best: Candidate, trial: Candidate) -> Candidate:

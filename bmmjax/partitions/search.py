@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from bmmjax.partitions.border_moves import random_push, shift_border
-from bmmjax.partitions.cluster_moves import merge_pairs, random_merge, random_split, recombine
+from bmmjax.partitions.cluster_moves import merge_pairs, random_merge, random_split, recombine, split_clusters
 from bmmjax.partitions.item_moves import move_items
 from bmmjax.partitions.labels import by_falling_size, read_draws
 from bmmjax.partitions.losses import read_loss
@@ -17,10 +17,12 @@ from bmmjax.partitions.objective import Candidate, Problem, evaluate, make_probl
 _LOWEST_DEFAULT_LIMIT = 16
 _PATIENCE = 10
 # Binder's loss has long descents and few deep local minima, so restarts buy less.
-_PASSES = {"vi": 250, "binder": 50}
-# Above this many multiplications a pass, fewer passes are made.
-_SLOW_PASS = 12_000_000
-_FEWEST_PASSES = 10
+_PASSES = {"vi": 350, "binder": 100}
+# Above this many distinct items, the passes fall in proportion.
+_MANY_ITEMS = 2000
+_FEWEST_PASSES = 8
+# What a round of merges and splits costs, in passes over the items.
+_CLUSTER_MOVE_PASSES = 3
 
 
 def _whole_number(value: Any, name: str, smallest: int) -> int:
@@ -36,13 +38,13 @@ def _descend(
     total = 0
     while True:
         settled, n_passes = move_items(problem, state, known)
-        state, total = settled, total + n_passes
+        state, total = settled, total + n_passes + _CLUSTER_MOVE_PASSES
         if ties(problem, state, known):
             return state, total
         while (merged := merge_pairs(problem, state)) is not state:
             state = merged
-        if state is settled and len(state.sizes) < problem.max_clusters:
-            state = recombine(problem, state, random_split(problem, state, rng))
+        if state is settled:
+            state = split_clusters(problem, state, rng)
         if state is settled:
             return state, total
 
@@ -71,10 +73,7 @@ def _polish(problem: Problem, state: Candidate, rng: np.random.Generator) -> Can
 
 
 def _pass_budget(problem: Problem, loss: str) -> float:
-    # Each item also costs about as much as ten of its entries.
-    entries = problem.incidence.items.nnz + 10 * len(problem.weights)
-    multiplications = entries * (int(problem.draws.max()) + 1)
-    return max(_FEWEST_PASSES, _PASSES[loss] * min(1, _SLOW_PASS / multiplications))
+    return max(_FEWEST_PASSES, _PASSES[loss] * min(1, _MANY_ITEMS / len(problem.weights)))
 
 
 def point_estimate(
