@@ -40,11 +40,13 @@ def median_seconds(function, repeats):
     return statistics.median(timed(function)[0] for _ in range(repeats))
 
 
-def command_seconds(command, repeats, **environment):
-    def run():
-        subprocess.run(list(map(str, command)), check=True, capture_output=True, env=os.environ | environment)
+def output_of(command, **environment):
+    arguments = list(map(str, command))
+    return subprocess.run(arguments, check=True, capture_output=True, env=os.environ | environment).stdout
 
-    return median_seconds(run, repeats)
+
+def command_seconds(command, repeats, **environment):
+    return median_seconds(lambda: output_of(command, **environment), repeats)
 
 
 def _with_peak_memory(function, arguments):

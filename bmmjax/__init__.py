@@ -5,7 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from bmmjax import betabinom as betabinom
+    from bmmjax import mixtures as mixtures
+    from bmmjax import partitions as partitions
     from bmmjax.estimators.beta_binomial import BetaBinomialMixture as BetaBinomialMixture
+    from bmmjax.estimators.dp_mixture import DPMixture as DPMixture
+    from bmmjax.estimators.dp_regressor import DPMixtureRegressor as DPMixtureRegressor
     from bmmjax.estimators.likelihood_ratio import likelihood_ratio_test as likelihood_ratio_test
     from bmmjax.estimators.many import MixtureFits as MixtureFits
     from bmmjax.estimators.many import compare_models as compare_models
@@ -16,9 +20,11 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-_SUBPACKAGES = ("betabinom",)
+_SUBPACKAGES = ("betabinom", "mixtures", "partitions")
 _HOMES = {
     "BetaBinomialMixture": "estimators.beta_binomial",
+    "DPMixture": "estimators.dp_mixture",
+    "DPMixtureRegressor": "estimators.dp_regressor",
     "MixtureFits": "estimators.many",
     "compare_models": "estimators.many",
     "enable_compilation_cache": "numerics.runtime",

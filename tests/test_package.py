@@ -7,7 +7,7 @@ import pytest
 import bmmjax
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["numerics", "betabinom", "runs", "estimators", "scores", "io", "cli"]
+LAYERS = ["numerics", "betabinom", "partitions", "mixtures", "runs", "estimators", "scores", "io", "cli"]
 
 
 def test_imports_run_one_way():
@@ -23,7 +23,7 @@ def test_imports_run_one_way():
 
 
 def test_every_public_name_loads():
-    for module in (bmmjax, bmmjax.betabinom):
+    for module in (bmmjax, bmmjax.betabinom, bmmjax.mixtures, bmmjax.partitions):
         assert all(getattr(module, name) for name in module.__all__)
 
 

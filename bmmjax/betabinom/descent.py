@@ -40,7 +40,8 @@ class Goal(NamedTuple):
 
 
 class _AdaptedState(NamedTuple):
-    inner: Any
+    inner: Any  # with random keys as plain numbers, which the host can store
+    lowest: Array
     gain: Array
 
 
@@ -77,12 +78,27 @@ def _line_search_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tup
     return value, gradient @ tangents[0]
 
 
+def _is_key(leaf: Any) -> bool:
+    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _unwrap_keys(state: Any) -> Any:
+    return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if _is_key(leaf) else leaf, state)
+
+
+def _wrap_keys(state: Any, like: Any) -> Any:
+    return jax.tree.map(
+        lambda leaf, own: jax.random.wrap_key_data(leaf) if _is_key(own) else leaf, state, like
+    )
+
+
 def _adapt(optimizer: optax.GradientTransformation) -> optax.GradientTransformationExtraArgs:
     """Give any optimiser the interface of a batched `newton`: it is mapped over problems and projected."""
     optimizer = optax.with_extra_args_support(optimizer)
 
     def init(points: Array) -> _AdaptedState:
-        return _AdaptedState(jax.vmap(optimizer.init, -1, -1)(points), jnp.full(points.shape[1], jnp.inf))
+        inner = jax.vmap(lambda point: _unwrap_keys(optimizer.init(point)), -1, -1)(points)
+        return _AdaptedState(inner, *jnp.full((2, points.shape[1]), jnp.inf))
 
     def update(
         grads: Array, state: _AdaptedState, points: Array, *, value: Array, hessian: Array, **extra: Any
@@ -92,7 +108,8 @@ def _adapt(optimizer: optax.GradientTransformation) -> optax.GradientTransformat
             def value_fn(point: Array, hessian: Array | None = None) -> Array:
                 return _line_search_objective(point, problem, (extra["batch"], lower, upper))
 
-            return optimizer.update(grad, inner, point, grad=grad, value_fn=value_fn, **known)
+            inner = _wrap_keys(inner, jax.eval_shape(optimizer.init, point))
+            return _unwrap_keys(optimizer.update(grad, inner, point, grad=grad, value_fn=value_fn, **known))
 
         lower, upper = extra["lower"], extra["upper"]
         below, above = lower - points, upper - points
@@ -101,9 +118,10 @@ def _adapt(optimizer: optax.GradientTransformation) -> optax.GradientTransformat
         updates, inner = jax.vmap(update_one, -1, -1)(
             jnp.where(blocked, 0, grads), state.inner, points, jnp.arange(len(value)), known
         )
-        # Every optimiser is judged by one standard: what a Newton step would still gain.
+        # Every optimiser is judged by one standard: what a Newton step would gain from its best point.
         _, gain = propose(grads, hessian, jnp.ones_like(value), below, above)
-        return jnp.clip(updates, below, above), _AdaptedState(inner, gain)
+        gain = jnp.where(value <= state.lowest + extra["tolerance"], gain, jnp.inf)
+        return jnp.clip(updates, below, above), _AdaptedState(inner, jnp.fmin(value, state.lowest), gain)
 
     return optax.GradientTransformationExtraArgs(init, update)
 
@@ -126,7 +144,7 @@ def is_unfinished(progress: Progress, tolerance: Any, max_steps: Any) -> Any:
 def descend(progress: Progress, batch: Batch, goal: Goal, optimizer: Optimizer) -> Progress:
     """Take steps on the unfinished problems until `goal` says to pause."""
     driver = _driver(optimizer)
-    extra = {"lower": goal.lower, "upper": goal.upper, "batch": batch}
+    extra = {"lower": goal.lower, "upper": goal.upper, "batch": batch, "tolerance": goal.tolerance}
 
     def step(carry: tuple[Progress, Array]) -> tuple[Progress, Array]:
         old, count = carry

@@ -99,6 +99,8 @@ def check_gradient(
     successes, trials = (
         np.ravel(count) for count in np.broadcast_arrays(np.asarray(h, float), np.asarray(n, float))
     )
+    if (is_bad := ~((successes >= 0) & (successes <= trials))).any():
+        raise ValueError(f"In row {is_bad.argmax()}, h is not between 0 and n. Correct it, or drop the row.")
     with double_precision():
         hand = np.array((gradient or likelihood.gradient)(Params(*point), successes, trials))
         autodiff = np.array(_paper_gradient(Params(*point), successes, trials))

@@ -72,7 +72,7 @@ def mixture_log_pmf(params: Params, h: ArrayLike, n: ArrayLike) -> Array:
 def _weighted_sum(terms: Array, sample_weight: ArrayLike | None) -> Array:
     if sample_weight is None:
         return jnp.sum(terms)
-    weight = jnp.broadcast_to(sample_weight, terms.shape)
+    weight = jnp.broadcast_to(jnp.asarray(sample_weight), terms.shape)
     return jnp.sum(weight * jnp.where((weight == 0) & ~jnp.isfinite(terms), 0, terms))
 
 

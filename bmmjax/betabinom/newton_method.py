@@ -120,7 +120,8 @@ def newton(radius: float = 1.5, *, batched: bool = False) -> optax.GradientTrans
 
     `update(grads, state, params, *, value, hessian, lower=None, upper=None)` takes `params` as any
     pytree, `hessian` as `jax.hessian` gives it or as one matrix, and optional bounds shaped like
-    `params`. It is meant for a few dozen parameters at most.
+    `params`. A point outside them does not count, and is moved inside.
+    It is meant for a few dozen parameters at most.
 
     Args:
         radius: the first trust radius.
@@ -166,10 +167,11 @@ def newton(radius: float = 1.5, *, batched: bool = False) -> optax.GradientTrans
         below = (-jnp.inf if lower is None else flatten(lower)) - point
         above = (jnp.inf if upper is None else flatten(upper)) - point
         matrix = hessian if batched else _as_matrix(hessian, params)
-        target, state = _advance(
+        target, advanced = _advance(
             state, point, jnp.asarray(value, point.dtype), flatten(grads), matrix, (below, above)
         )
-        updates = target - point
+        inward = jnp.clip(0, below, above)
+        updates, state = select(_longest(inward) > 1e-9, (inward, state), (target - point, advanced))
         return updates if batched else ravel_pytree(params)[1](updates), state
 
     return optax.GradientTransformationExtraArgs(init, update)

@@ -23,6 +23,17 @@ class Population(NamedTuple):
     beta: NDArray
 
 
+def with_strangers(population: Population, n_observations: float) -> Population:
+    """Add a small chance that a rate is unlike any that were seen, and could be anything.
+
+    Draws cannot reach the far tail of the population. Without this, a row out there would be pulled
+    toward the nearest of them, with a narrow interval.
+    """
+    chance = 0.01 / (n_observations + 1)
+    known = population._replace(weights=population.weights * (1 - chance))
+    return Population(*(np.append(part, new) for part, new in zip(known, (0, chance, 0.5, 0.5), strict=True)))
+
+
 def match_labels(draws: Components, reference: Components, depth: float) -> Components:
     """Reorder each draw's components so that they overlap those of `reference`, a single row, the most."""
 

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 import bmmjax
+from bmmjax.cli.cluster import cluster
 from bmmjax.cli.common import printable
 from bmmjax.cli.fit import fit
 from bmmjax.cli.variants import variants
@@ -16,7 +17,7 @@ from bmmjax.cli.words import words
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for command in (fit, words, variants):
+for command in (fit, words, variants, cluster):
     app.command()(command)
 
 

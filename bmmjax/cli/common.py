@@ -4,7 +4,7 @@ import contextlib
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -14,6 +14,10 @@ if TYPE_CHECKING:
 Output = Annotated[
     Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write the full table as CSV.")
 ]
+TableFile = Annotated[
+    Path, typer.Argument(metavar="FILE", help="A CSV or TSV table, gzipped or not, or - for stdin.")
+]
+Decimal = Annotated[Literal[".", ","] | None, typer.Option(help="The file's decimal mark.")]
 Top = Annotated[int, typer.Option(min=0, metavar="N", help="How many rows to print.")]
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from bmmjax.cli.common import Output, Top, count_of, print_table, start_jax
+from bmmjax.cli.common import Decimal, Output, TableFile, Top, count_of, print_table, start_jax
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,15 +29,13 @@ def _uncertainty(
     counts: "CountTable", options: dict[str, Any], level: float, intervals: bool, rates: Path | None
 ) -> "pd.DataFrame | None":
     """Write the rows' `rates`, and return the parameters' `intervals`, each if it is wanted."""
-    import pandas as pd
-
     from bmmjax.estimators.beta_binomial import BetaBinomialMixture
     from bmmjax.io.tables import write_table
 
     model = BetaBinomialMixture(**options).fit(counts.successes, counts.trials, counts.weight)
     if rates is not None:
         shrunk = model.shrink(counts.successes, counts.trials, level)
-        write_table(pd.concat([counts.table.as_typed(), shrunk], axis=1), rates)
+        write_table(counts.table.beside(shrunk), rates)
     return model.confidence_intervals(level).reset_index() if intervals else None
 
 
@@ -66,9 +64,7 @@ def _print_many(
 
 
 def fit(
-    file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="A CSV or TSV table, gzipped or not, or - for stdin.")
-    ],
+    file: TableFile,
     successes: Annotated[str, typer.Option(metavar="COL", help="The column of successes.")] = "h",
     trials: Annotated[str, typer.Option(metavar="COL", help="The column of trials.")] = "n",
     weight: Annotated[str | None, typer.Option(metavar="COL", help="A column of frequency weights.")] = None,
@@ -85,7 +81,7 @@ def fit(
     family: Annotated[
         Literal["beta-binomial", "binomial"], typer.Option(help="The components.")
     ] = "beta-binomial",
-    decimal: Annotated[Literal[".", ","] | None, typer.Option(help="The file's decimal mark.")] = None,
+    decimal: Decimal = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a summary.")] = False,
     intervals: Annotated[bool, typer.Option("--intervals", help="Add profile-likelihood intervals.")] = False,
     rates: Annotated[
@@ -97,11 +93,12 @@ def fit(
     top: Top = 20,
 ) -> None:
     """Fit a beta-binomial mixture to successes out of trials."""
-    from bmmjax.estimators.count_options import MAX_COMPONENTS, proportion, whole_number
+    from bmmjax.estimators.count_options import MAX_COMPONENTS
     from bmmjax.estimators.many import fit_many
     from bmmjax.io.count_tables import read_counts
     from bmmjax.io.files import check_output
     from bmmjax.io.tables import write_table
+    from bmmjax.numerics.checks import proportion, whole_number
 
     size = int(components) if components.isdecimal() else components
     if size != "auto":

@@ -68,6 +68,8 @@ def variants(
         passed and not passed.exists() and output.parent.resolve() == passed.resolve()
     ):
         check_output(output, inputs)
+    if output and passed and output.resolve() in [(passed / name).resolve() for name in alleles.PASSED_FILES]:
+        raise ValueError(f"--passed also writes {output}. Give -o another name.")
     counts = alleles.read_alleles(files)
 
     start_jax()

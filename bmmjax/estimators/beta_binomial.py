@@ -10,13 +10,14 @@ from scipy.special import ndtri
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from bmmjax.betabinom.population import Population
+from bmmjax.betabinom.population import Population, with_strangers
 from bmmjax.betabinom.results import Components
 from bmmjax.betabinom.simulation import draw_counts
 from bmmjax.estimators import count_checks as checks
 from bmmjax.estimators import count_options as options
 from bmmjax.estimators.count_input import NamedSeries, one_series
 from bmmjax.estimators.many import fit_best
+from bmmjax.numerics.checks import make_seed, proportion, whole_number
 from bmmjax.runs import observations, uncertainty
 
 
@@ -110,7 +111,8 @@ class BetaBinomialMixture(BaseEstimator):
         self._fits = fits
         self._series = uncertainty.FittedSeries(
             series.cells,
-            options.make_model(self.n_components_, self.family_),
+            # Where BIC chose binomials, the data still leave room for some overdispersion.
+            options.make_model(self.n_components_, self.family),
             Components(fits.weights, fits.alpha, fits.beta),
             self.boundary_,
             self.log_likelihood_,
@@ -132,7 +134,11 @@ class BetaBinomialMixture(BaseEstimator):
         Standard errors are NaN unless every component is interior and needed.
         """
         check_is_fitted(self)
-        intervals = uncertainty.parameter_intervals(self._series, options.proportion(level, "level"))
+        if proportion(level, "level") <= 0.1:
+            raise ValueError(
+                f"level is {level!r}, which looks like an error rate. Give the coverage, such as 0.95."
+            )
+        intervals = uncertainty.parameter_intervals(self._series, level)
         columns = {
             "estimate": np.array([self.weights_, self.mean_, self.overdispersion_]),
             **intervals._asdict(),
@@ -142,20 +148,26 @@ class BetaBinomialMixture(BaseEstimator):
         )
         return pd.DataFrame({name: values.T.ravel() for name, values in columns.items()}, index=index)
 
-    def _answer(self, answer: Any, h: Any, n: Any, *, plug_in: bool = False, **arguments: Any) -> NDArray:
+    def _population(self, kind: str) -> Population:
         check_is_fitted(self)
+        if kind == "fitted":
+            return uncertainty.point_population(self._series)
+        self._posterior = self._posterior or uncertainty.posterior_population(self._series)
+        return with_strangers(self._posterior, self.n_observations_) if kind == "rates" else self._posterior
+
+    def _answer(self, answer: Any, kind: str, h: Any, n: Any, **arguments: Any) -> NDArray:
         successes, trials, _ = checks.check_series(h, n)
-        if plug_in:
-            population = uncertainty.point_population(self._series)
-        else:
-            population = self._posterior = self._posterior or uncertainty.posterior_population(self._series)
-        return observations.for_each(functools.partial(answer, **arguments), population, successes, trials)
+        return observations.for_each(
+            functools.partial(answer, **arguments), self._population(kind), successes, trials
+        )
 
     def predict_proba(self, h: Any, n: Any, *, plug_in: bool = False) -> NDArray:
         """Each observation's probability of each component. `plug_in` takes the parameters as known."""
         check_is_fitted(self)
         answer = observations.component_probabilities
-        return self._answer(answer, h, n, plug_in=plug_in, n_components=self.n_components_)
+        return self._answer(
+            answer, "fitted" if plug_in else "posterior", h, n, n_components=self.n_components_
+        )
 
     def predict(self, h: Any, n: Any) -> NDArray:
         """Each observation's most probable component, as a position in `weights_`."""
@@ -169,37 +181,39 @@ class BetaBinomialMixture(BaseEstimator):
         >>> bool(rates.estimate[0] > 0.2 > rates.high[1])
         True
         """
-        table = self._answer(observations.rate_interval, h, n, level=options.proportion(level, "level"))
+        table = self._answer(observations.rate_interval, "rates", h, n, level=proportion(level, "level"))
         return pd.DataFrame(table, _row_labels(h), ["estimate", "low", "high"])
 
     def prob_above(self, h: Any, n: Any, threshold: float) -> NDArray:
         """The posterior probability that each observation's own rate exceeds `threshold`."""
         return self._answer(
-            observations.rate_above, h, n, threshold=options.proportion(threshold, "threshold")
+            observations.rate_above, "rates", h, n, threshold=proportion(threshold, "threshold")
         )
 
     def tail_probabilities(self, h: Any, n: Any) -> pd.DataFrame:
         """How unusual each count would be as a new observation: `lower` is P(H ≤ h), and `upper` P(H ≥ h)."""
-        below, equal, above = self._answer(observations.count_probabilities, h, n).T
+        below, equal, above = self._answer(observations.count_probabilities, "posterior", h, n).T
         return pd.DataFrame({"lower": below + equal, "upper": above + equal}, _row_labels(h)).clip(upper=1)
 
     def score_samples(self, h: Any, n: Any) -> NDArray:
         """Each observation's log-probability at the fitted parameters."""
-        return self._answer(observations.log_probability, h, n, plug_in=True)
+        return self._answer(observations.log_probability, "fitted", h, n)
 
     def score(self, h: Any, n: Any, sample_weight: Any = None) -> float:
         """The mean log-probability of an observation at the fitted parameters."""
         h, n, weight = checks.check_series(h, n, sample_weight)
+        if weight is not None and not weight.any():
+            raise ValueError("sample_weight is 0 in every row. Give some row a weight.")
         return float(np.average(self.score_samples(h, n), weights=weight))
 
     def _generator(self, random_state: Any, stream: int) -> np.random.Generator:
         # Separate streams keep the residuals of a sample independent of that sample.
-        seed = self._series.seed if random_state is None else options.make_seed(random_state)
+        seed = self._series.seed if random_state is None else make_seed(random_state)
         return np.random.default_rng([seed, stream])
 
     def residuals(self, h: Any, n: Any, random_state: Any = None) -> NDArray:
         """Dunn and Smyth's randomised quantile residuals: standard normal if the fitted model is true."""
-        below, equal, above = self._answer(observations.count_probabilities, h, n, plug_in=True).T
+        below, equal, above = self._answer(observations.count_probabilities, "fitted", h, n).T
         share = self._generator(random_state, 1).random(len(equal))
         lower, upper = below + share * equal, above + (1 - share) * equal
         return np.where(lower < upper, 1, -1) * ndtri(np.maximum(np.minimum(lower, upper), 1e-300))
@@ -213,7 +227,7 @@ class BetaBinomialMixture(BaseEstimator):
         check_is_fitted(self)
         trials = checks.as_numbers(n, "n")
         checks.check_counts(trials.ravel(), "n", checks.row_namer(n))
-        shape = trials.shape if size is None else (options.whole_number(size, "size"), *trials.shape)
+        shape = trials.shape if size is None else (whole_number(size, "size"), *trials.shape)
         generator = self._generator(random_state, 2)
         component = generator.choice(self.n_components_, shape, p=self.weights_)
         return np.asarray(

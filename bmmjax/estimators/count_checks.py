@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 from numpy.typing import NDArray
 
 MAX_TRIALS = 10**10
@@ -32,7 +33,7 @@ def row_namer(values: Any) -> Place:
 def as_numbers(values: Any, name: str) -> NDArray:
     """A NumPy array of real numbers, with NaN for what is missing."""
     try:
-        array = np.asarray(values)
+        array = values.toarray() if scipy.sparse.issparse(values) else np.asarray(values)
     except ValueError as error:
         raise ValueError(f"{name} has rows of different lengths. Give a rectangular array.") from error
     if array.dtype.kind in "OUS":
@@ -83,14 +84,24 @@ def check_within_trials(h: NDArray, n: NDArray, names: Names, place: Place) -> N
         _refuse(is_bad, h, names.successes, place, cause)
 
 
+def _are_misaligned(one: Any, other: Any) -> bool:
+    if (
+        not (isinstance(one, pd.Index) and isinstance(other, pd.Index))
+        or len(one) != len(other)
+        or one.equals(other)
+    ):
+        return False
+    # Default labels say nothing about which row is which, unless the others are a shuffle of them.
+    is_default = any(labels.equals(pd.RangeIndex(len(labels))) for labels in (one, other))
+    return bool(one.isin(other).all() if is_default else one.isin(other).any())
+
+
 def check_same_order(first: Any, second: Any, names: tuple[str, str]) -> None:
-    """Values are matched by position, which is surely wrong for the same labels in another order."""
+    """Values are matched by position, which is surely wrong where one label stands at two positions."""
     for axis in ("index", "columns"):
-        one, other = getattr(first, axis, None), getattr(second, axis, None)
-        are_labelled = isinstance(one, pd.Index) and isinstance(other, pd.Index)
-        if are_labelled and not one.equals(other) and len(one) == len(other) and one.isin(other).all():  # type: ignore[union-attr, arg-type]
+        if _are_misaligned(getattr(first, axis, None), getattr(second, axis, None)):
             raise ValueError(
-                f"{names[0]} and {names[1]} have the same labels in their {axis}, in another order. "
+                f"{names[0]} and {names[1]} share labels in their {axis}, but in another order. "
                 f"Reindex {names[1]} to match {names[0]}."
             )
 

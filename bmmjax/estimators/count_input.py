@@ -127,7 +127,7 @@ def _matrix_series(h: Any, n: Any) -> SeriesSource:
     if shape == successes.shape:
         return paired_trials(successes, as_matrix(n, "n"), Names(), Axes())
     if shape in ((), (rows,), (rows, 1)):
-        return shared_trials(successes, n.toarray() if scipy.sparse.issparse(n) else n, Names(), Axes())
+        return shared_trials(successes, n, Names(), Axes())
     raise ValueError(
         f"h has shape {successes.shape} (observations × series), but n has shape {shape}. "
         f"Give n the same shape, or one value for each of the {rows:,} observations."
@@ -139,7 +139,7 @@ def many_series(h: Any, n: Any, sample_weight: Any = None, by: Any = None) -> Na
     if by is not None:
         return _long_table(h, n, sample_weight, by)
     if len(_shape(h, "h")) < 2:
-        return NamedSeries(one_series(h.toarray() if scipy.sparse.issparse(h) else h, n, sample_weight), None)
+        return NamedSeries(one_series(h, n, sample_weight), None)
     if sample_weight is not None:
         raise ValueError(
             "sample_weight does not go with a matrix. Pass the series as a long table, with by=."

@@ -1,35 +1,17 @@
 """Checks of the options that the count models share."""
 
-import numbers
 import warnings
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from bmmjax.betabinom.results import Model
+from bmmjax.numerics.checks import make_seed, proportion, whole_number
 from bmmjax.runs.blocks import Settings
 
 MAX_COMPONENTS = 16
 MAX_STARTS = 1000
 FAMILIES = ("binomial", "beta-binomial")
-
-
-def whole_number(value: Any, name: str, largest: float = np.inf, smallest: int = 1) -> int:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, numbers.Integral)
-        or not smallest <= int(value) <= largest
-    ):
-        allowed = f"of at least {smallest}" if largest == np.inf else f"from {smallest} to {largest:,}"
-        raise ValueError(f"{name} is {value!r}, but must be a whole number {allowed}.")
-    return int(value)
-
-
-def proportion(value: Any, name: str) -> float:
-    if not isinstance(value, numbers.Real) or not 0 < float(value) < 1:
-        raise ValueError(f"{name} is {value!r}, but must lie strictly between 0 and 1.")
-    return float(value)
 
 
 def make_model(n_components: Any, family: str, name: str = "n_components") -> Model:
@@ -48,14 +30,6 @@ def candidate_models(n_components: Any, family: str, max_components: Any) -> lis
     if isinstance(n_components, str) and n_components == "auto":
         return models_within(make_model(max_components, family, "max_components"))
     return [make_model(n_components, family)]
-
-
-def make_seed(random_state: Any) -> int:
-    if isinstance(random_state, np.random.RandomState):
-        return int(random_state.randint(2**31))
-    if random_state is None or isinstance(random_state, np.random.Generator):
-        return int(np.random.default_rng(random_state).integers(2**31))
-    return whole_number(random_state, "random_state", smallest=0)
 
 
 def make_settings(

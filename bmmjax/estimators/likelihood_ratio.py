@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from bmmjax.betabinom.results import Model
 from bmmjax.estimators import count_options as options
 from bmmjax.estimators.count_input import many_series
+from bmmjax.numerics.checks import whole_number
 from bmmjax.runs.bootstrap import bootstrap
 
 MAX_REPLICATES = 1_000_000
@@ -19,7 +20,7 @@ def _hypotheses(n_components: Any, family: str, against: str) -> tuple[Model, Mo
     if against == "overdispersion":
         return model._replace(overdispersed=False), model._replace(overdispersed=True)
     if against == "more components":
-        size = options.whole_number(n_components, "n_components", options.MAX_COMPONENTS - 1)
+        size = whole_number(n_components, "n_components", options.MAX_COMPONENTS - 1)
         return model, model._replace(n_components=size + 1)
     raise ValueError(f"against is {against!r}, but must be 'more components' or 'overdispersion'.")
 
@@ -68,7 +69,7 @@ def likelihood_ratio_test(
     0.001
     """
     null, alternative = _hypotheses(n_components, family, against)
-    n_replicates = options.whole_number(n_replicates, "n_replicates", MAX_REPLICATES)
+    n_replicates = whole_number(n_replicates, "n_replicates", MAX_REPLICATES)
     settings = options.make_settings(random_state, progress)
     source, names = many_series(h, n, sample_weight, by)
     outcome = bootstrap(source, null, alternative, n_replicates, len(source.listed_sizes) > 1, settings)

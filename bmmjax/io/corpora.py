@@ -1,5 +1,6 @@
 """Word counts from texts, or from a matrix and its vocabulary."""
 
+import re
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bmmjax.estimators.count_checks import as_numbers
 from bmmjax.estimators.count_input import Axes, as_matrix, check_matrix
 from bmmjax.io.files import display_name, read_text
 from bmmjax.io.matrices import read_labels, read_matrix
@@ -47,7 +47,10 @@ def text_files(folder: Path, pattern: str) -> list[Path]:
 def _documents(path: Path, pattern: str) -> Iterator[str]:
     if path.is_dir():
         return (read_text(file) for file in text_files(path, pattern))
-    return (line for line in read_text(path).split("\n") if line.strip())
+    text = read_text(path)
+    if text.startswith("%%MatrixMarket"):
+        raise ValueError(f"{display_name(path)} is a Matrix Market file. Give it a name that ends in .mtx.")
+    return (line for line in text.split("\n") if line.strip())
 
 
 def read_texts(path: Path, pattern: str = "*") -> Corpus:
@@ -73,6 +76,16 @@ def read_texts(path: Path, pattern: str = "*") -> Corpus:
     return Corpus(matrix, vectorizer.get_feature_names_out(), matrix.sum(axis=1))
 
 
+def _read_lengths(path: Path, documents: int) -> NDArray:
+    entries = read_labels(path, "length", (documents,))
+    for number, entry in enumerate(entries, start=1):
+        if not re.fullmatch(r"[0-9]+(\.0{1,2})?", entry):
+            raise ValueError(
+                f"In {path}, length number {number} is {entry!r}. Write it in digits, as in 1200."
+            )
+    return np.array(entries, float)
+
+
 def read_count_matrix(path: Path, vocabulary: Path | None, lengths: Path | None) -> Corpus:
     """Documents × words, or its transpose where only that fits the vocabulary."""
     stored = read_matrix(path)
@@ -83,8 +96,4 @@ def read_count_matrix(path: Path, vocabulary: Path | None, lengths: Path | None)
     check_matrix(matrix, f"the count in {path}", AXES)
     if lengths is None:
         return Corpus(matrix, words, matrix.sum(axis=1))
-    return Corpus(
-        matrix,
-        words,
-        as_numbers(read_labels(lengths, "length", matrix.shape[:1]), f"the length in {lengths}"),
-    )
+    return Corpus(matrix, words, _read_lengths(lengths, matrix.shape[0]))

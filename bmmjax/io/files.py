@@ -40,12 +40,16 @@ def read_bytes(path: Path) -> bytes:
 
 def read_text(path: Path) -> str:
     """A file's text, in whatever encoding it was saved, with every line ending in a newline alone."""
-    from charset_normalizer import from_bytes
+    import chardet
 
-    match = from_bytes(read_bytes(path)).best()
-    if match is None:
-        raise ValueError(f"{display_name(path)} is not a text file. Save it as text or CSV, in UTF-8.")
-    return str(match).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    content = read_bytes(path)
+    try:
+        text = content.decode(chardet.detect(content, max_bytes=len(content) + 1)["encoding"] or "utf-8")
+    except UnicodeDecodeError as error:
+        raise ValueError(
+            f"{display_name(path)} is not a text file. Save it as text or CSV, in UTF-8."
+        ) from error
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def check_output(path: Path, inputs: Iterable[Path]) -> None:

@@ -16,6 +16,7 @@ from bmmjax.io.tables import MissingColumnError, read_table
 
 MAX_SIDE = 50_000_000
 _HEADER = re.compile(rb"(?:\s*%.*\n)*")
+_RUN_ON = re.compile(rb"\.\d*\.|[\d.][+-]")
 _NUMBER_BYTES = b"0123456789.eE+- \t\r\n"
 
 
@@ -29,6 +30,8 @@ def _check_entries(content: bytes, numbers: int) -> None:
     if content[start:].translate(None, _NUMBER_BYTES):
         position = re.compile(b"[^" + re.escape(_NUMBER_BYTES) + b"]").search(content, start).start()  # type: ignore[union-attr]
         raise ValueError("Line {} is not made of plain numbers".format(content.count(b"\n", 0, position) + 1))
+    if any(content.find(mark, start) >= 0 for mark in b".+-") and (run_on := _RUN_ON.search(content, start)):
+        raise ValueError("Line {} has a malformed number".format(content.count(b"\n", 0, run_on.start()) + 1))
     is_filled = np.frombuffer(content, np.uint8)[start - 1 :] > ord(" ")
     if (found := np.count_nonzero(is_filled[1:] > is_filled[:-1])) > numbers:
         raise ValueError(f"it has {found:,} numbers where its header announces {numbers:,}")
@@ -70,7 +73,8 @@ def read_labels(path: Path, column: str, lengths: tuple[int, ...]) -> list[str]:
     labels = [line.strip() for line in read_text(path).split("\n") if line.strip()]
     # A plain list can hold the column's own name as a label, so there its length decides.
     heads_a_table = labels and re.search(rf"(?i)^\W*{column}\W*[,;\t]|[,;\t]\W*{column}\b", labels[0])
-    if heads_a_table or len(labels) not in lengths:
+    has_lone_header = len(labels) == lengths[0] + 1 and labels[0].strip('"').lower() == column
+    if heads_a_table or has_lone_header or len(labels) not in lengths:
         with contextlib.suppress(MissingColumnError):
             _, distinct, codes = read_table(path, [column]).column(column)
             labels = distinct[codes].tolist()

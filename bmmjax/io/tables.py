@@ -1,5 +1,6 @@
 """Delimited tables, as people really save them."""
 
+import collections
 import csv
 import io
 import itertools
@@ -53,8 +54,13 @@ class Table(NamedTuple):
         used, codes = np.unique(values.codes.to_numpy() % len(distinct), return_inverse=True)
         return Column(self.header.fields[position], distinct[used].reset_index(drop=True), codes)
 
-    def as_typed(self) -> pd.DataFrame:
-        """Every column as text, under the header's names."""
+    def beside(self, results: pd.DataFrame) -> pd.DataFrame:
+        """Every column as it was typed, and then `results`, renamed where their names are taken."""
+        while results.columns.isin(self.header.fields).any():
+            results = results.add_prefix("bmmjax_")
+        return pd.concat([self._as_typed(), results], axis=1)
+
+    def _as_typed(self) -> pd.DataFrame:
         return (
             self.cells.iloc[:, :-1].astype(object).set_axis(self.header.fields, axis=1).reset_index(drop=True)
         )
@@ -81,6 +87,24 @@ def _positions(fields: Sequence[str], name: str) -> list[int]:
     return exact or [i for i, field in enumerate(fields) if _simplify(field) == _simplify(name)]
 
 
+def _first_full_line(headers: Sequence[_Header], source: str) -> _Header:
+    """With no names to look for: the first line that fills the width which most lines share."""
+    filled = [header for header in headers if any(header.fields)]
+    shapes = collections.Counter((header.separator, len(header.fields)) for header in filled)
+    lines = len({header.line for header in filled})
+    usual = [shape for shape, count in shapes.most_common() if shape[1] > 1 and 2 * count > lines]
+    # Decimal commas split most lines too, so a comma only counts where nothing else does.
+    separator, width = min(usual, key=lambda shape: ";\t|, ".index(shape[0]), default=("\t", 1))
+    candidates = [header for header in filled if (header.separator, len(header.fields)) == (separator, width)]
+    header = next((h for h in candidates if sum(map(bool, h.fields)) > width / 2), (candidates or filled)[0])
+    if all(re.fullmatch(r"[\d.,eE+-]*\d|", field) for field in header.fields):
+        raise ValueError(
+            f"Line {header.line + 1} of {source} holds only numbers. Add a header line that names "
+            "the columns."
+        )
+    return header
+
+
 def _find_header(text: str, wanted: Sequence[str], source: str) -> _Header:
     """The first line that names every wanted column. That also settles the separator."""
     headers = [
@@ -94,6 +118,8 @@ def _find_header(text: str, wanted: Sequence[str], source: str) -> _Header:
     found = [sum(bool(_positions(header.fields, name)) for name in wanted) for header in headers]
     if not any(any(header.fields) for header in headers):
         raise ValueError(f"{source} is empty. It needs a header line and at least one row.")
+    if not wanted:
+        return _first_full_line(headers, source)
     if len(wanted) in found:
         return headers[found.index(len(wanted))]
 
@@ -134,7 +160,7 @@ def _parse(text: str, header: _Header, repeating: Sequence[int], source: str) ->
 def _too_many_fields(place: str) -> ValueError:
     return ValueError(
         f"{place}, there are more fields than in the header. "
-        "Put quotes round values that contain the separator, and give every column a name."
+        "Put quotes round values that contain the separator, and name every column, row names too."
     )
 
 

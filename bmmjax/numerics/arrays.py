@@ -28,7 +28,7 @@ def select(condition: Array, chosen: Tree, other: Tree) -> Tree:
     )
 
 
-def stage(function: Callable[..., Tree], *arguments: Array) -> Tree:
+def stage(function: Callable[..., Tree], *arguments: Any) -> Tree:
     """`function(*arguments)`, computed once and kept in memory.
 
     XLA on a CPU fuses a long elementwise chain into each of its users, which repeats it and stops it

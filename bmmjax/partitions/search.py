@@ -1,12 +1,11 @@
 """The search for the partition with the lowest posterior expected loss."""
 
 import itertools
-import numbers
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from bmmjax.numerics.checks import make_seed, whole_number
 from bmmjax.partitions.border_moves import random_push, shift_border
 from bmmjax.partitions.cluster_moves import merge_pairs, random_merge, random_split, recombine, split_clusters
 from bmmjax.partitions.item_moves import move_items
@@ -23,12 +22,6 @@ _MANY_ITEMS = 2000
 _FEWEST_PASSES = 8
 # What a round of merges and splits costs, in passes over the items.
 _CLUSTER_MOVE_PASSES = 3
-
-
-def _whole_number(value: Any, name: str, smallest: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < smallest:
-        raise ValueError(f"{name} is {value!r}, but must be a whole number of at least {smallest}.")
-    return int(value)
 
 
 def _descend(
@@ -96,10 +89,10 @@ def point_estimate(
     >>> point_estimate([[4, 4, 7, 7, 7], [1, 1, 0, 0, 0], [0, 0, 0, 1, 1]])
     array([1, 1, 0, 0, 0])
     """
-    measure, draws, effort = read_loss(loss), read_draws(draws), _whole_number(effort, "effort", 1)
+    measure, draws, effort = read_loss(loss), read_draws(draws), whole_number(effort, "effort")
     if max_clusters is None:
         max_clusters = max(_LOWEST_DEFAULT_LIMIT, 2 * (int(draws.max()) + 1))
-    rng = np.random.default_rng(_whole_number(random_state, "random_state", 0))
-    problem, twins = make_problem(draws, measure, _whole_number(max_clusters, "max_clusters", 1))
+    rng = np.random.default_rng(make_seed(random_state))
+    problem, twins = make_problem(draws, measure, whole_number(max_clusters, "max_clusters"))
     best = _explore(problem, effort * _pass_budget(problem, loss), effort * _PATIENCE, rng)
     return by_falling_size(_polish(problem, best, rng).labels[twins])

@@ -21,4 +21,11 @@ def progress_bar(label: str, total: int, show: bool | None) -> Iterator[Callable
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=console, transient=console.is_interactive, redirect_stdout=False) as bar:
         task = bar.add_task(label, total=total)
-        yield lambda done: bar.advance(task, done)
+
+        def advance(done: int) -> None:
+            # A run that has to go on beyond its plan moves the end out.
+            if (completed := bar.tasks[0].completed + done) > (bar.tasks[0].total or 0):
+                bar.update(task, total=2 * (completed - done))
+            bar.advance(task, done)
+
+        yield advance

@@ -1,14 +1,15 @@
 """Which variants split cells into groups with different allele frequencies."""
 
+import numbers
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bmmjax.estimators import count_options as options
 from bmmjax.estimators.count_checks import Names, check_same_order
 from bmmjax.estimators.count_input import Axes, as_matrix, paired_trials
+from bmmjax.numerics.checks import whole_number
 from bmmjax.scores.four_models import FourModels, fit_four_models, gain
 
 # The usual mark of very strong evidence. Without it, a knee in pure noise would pass variants.
@@ -88,8 +89,10 @@ def score_variants(
     >>> score_variants(ad, np.full((2, 6), 100), ["clonal", "noise"]).passed.tolist()
     [True, False]
     """
-    min_depth = options.whole_number(min_depth, "min_depth")
-    min_cells = options.whole_number(min_cells, "min_cells", smallest=0)
+    min_depth = whole_number(min_depth, "min_depth")
+    min_cells = whole_number(min_cells, "min_cells", smallest=0)
+    if cutoff is not None and not (isinstance(cutoff, numbers.Real) and np.isfinite(cutoff)):
+        raise ValueError(f"cutoff is {cutoff!r}, but must be a finite number, or None for the knee.")
     check_same_order(ad, dp, ("ad", "dp"))
     successes, trials = as_matrix(ad, "AD", transpose=True), as_matrix(dp, "DP", transpose=True)
     if successes.shape != trials.shape:

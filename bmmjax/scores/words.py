@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bmmjax.estimators.count_checks import Names
+from bmmjax.estimators.count_checks import Names, check_same_order
 from bmmjax.estimators.count_input import Axes, as_matrix, check_matrix, shared_trials
 from bmmjax.scores.four_models import fit_four_models, gain
 
@@ -15,6 +15,12 @@ from bmmjax.scores.four_models import fit_four_models, gain
 def _word_list(vocabulary: Any, counts: Any, n_words: int) -> NDArray:
     if vocabulary is None:
         return np.asarray(counts.columns) if isinstance(counts, pd.DataFrame) else np.arange(n_words)
+    if (
+        isinstance(vocabulary, pd.Series)
+        and vocabulary.index.inferred_type == "string"
+        and vocabulary.dtype.kind in "iu"
+    ):
+        vocabulary = vocabulary.to_dict()
     if isinstance(vocabulary, Mapping):
         if sorted(vocabulary.values()) != list(range(len(vocabulary))):
             raise ValueError("vocabulary must map its words to the columns 0, 1, 2 and so on, each once.")
@@ -94,6 +100,7 @@ def score_words(
 
     The mixture score is that of Rennie and Jaakkola (2005).
     """
+    check_same_order(counts, doc_lengths, ("counts", "doc_lengths"))
     matrix = as_matrix(counts, "counts")
     words = _word_list(vocabulary, counts, matrix.shape[1])
     return word_table(matrix, words, doc_lengths, Axes("row", "column"), random_state, progress)

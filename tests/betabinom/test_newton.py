@@ -54,3 +54,10 @@ def test_finds_a_boundary_optimum_of_coupled_coordinates():
 
 def test_a_flat_direction_does_no_harm():
     np.testing.assert_allclose(minimise(lambda x: (x[0] - 2) ** 2, jnp.array([0.0, 7.0]))[0], [2, 7])
+
+
+def test_a_start_outside_the_box_does_not_count():
+    best, values = minimise(
+        lambda x: jnp.sum((x - 3) ** 2), jnp.array([3.0, 3.0]), 5, upper=jnp.array([1.0, 4.0])
+    )
+    assert (best.tolist(), values[-1]) == ([1, 3], 4)

@@ -164,3 +164,22 @@ def test_variants_from_a_cellsnp_folder_and_from_a_pair(command, tmp_path):
     assert "swapped" in command("variants", *paths[::-1], status=2)
     assert "0 of 40" in command("variants", tmp_path, "--cutoff", 1e9, "--passed", tmp_path / "next")
     assert (tmp_path / "next" / "passed_variant_names.txt").read_text() == ""
+
+
+@pytest.mark.filterwarnings("default:The chains still disagree")
+def test_cluster(command, tmp_path):
+    truth = np.repeat([0, 1], [30, 20])
+    x = 12 * truth[:, None] + np.random.default_rng(0).normal(size=(50, 2))
+    frame = pd.DataFrame({"id": [f"{i:03}" for i in range(50)], "a": x[:, 0], "b": x[:, 1]})
+    frame.to_csv(tmp_path / "t.csv", sep=";", decimal=",", index=False)
+    out = command("cluster", tmp_path / "t.csv", "-o", tmp_path / "o.csv")
+    assert "2 clusters in 50 rows" in out
+    assert "look like ids: 'id'" in out
+    written = pd.read_csv(tmp_path / "o.csv", dtype={"id": str})
+    assert (written.cluster.tolist(), written.id.tolist()) == (truth.tolist(), frame.id.tolist())
+
+    frame.assign(site=np.arange(50) % 2).to_csv(tmp_path / "t.csv", index=False)
+    out = command("cluster", tmp_path / "t.csv", "--columns", "a", "b", "--group", "site")
+    assert "Columns: a, b\n" in out
+    assert "Each group's weights" in out
+    assert "no column named 'c'" in command("cluster", tmp_path / "t.csv", "--columns", "a,c", status=2)

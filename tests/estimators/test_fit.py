@@ -156,3 +156,9 @@ def test_computes_in_double_precision_and_leaves_jax_alone():
 def test_an_unfitted_model_says_so():
     with pytest.raises(NotFittedError):
         BetaBinomialMixture().shrink([1], [2])
+
+
+def test_a_wild_optimizer_with_a_random_key_is_not_called_converged():
+    with pytest.warns(ConvergenceWarning):
+        model = BetaBinomialMixture(optimizer=optax.noisy_sgd(1e3, key=0), max_iter=50).fit(RATS.h, RATS.n)
+    assert model.log_likelihood_ < -153.5

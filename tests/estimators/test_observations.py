@@ -116,3 +116,21 @@ def test_bad_levels_and_rows(large):
         large.shrink([1], [2], level=95)
     with pytest.raises(ValueError, match="row 0, h is 3"):
         large.prob_above([3], [2], 0.5)
+
+
+def test_a_row_far_outside_the_population_follows_its_own_counts():
+    model = BetaBinomialMixture(1).fit(np.random.default_rng(0).binomial(1000, 0.1, 200), 1000)
+    table = model.shrink([300, 900], 1000)
+    assert (table.low < [0.3, 0.9]).all()
+    assert (table.high > [0.3, 0.9]).all()
+    assert model.prob_above([900], [1000], 0.8)[0] > 0.999
+
+
+def test_a_binomial_chosen_by_bic_keeps_its_doubt_about_overdispersion():
+    h = [2, 3, 4, 3, 2, 4, 3, 3, 5, 1]
+    model = BetaBinomialMixture("auto").fit(h, 10)
+    assert model.family_ == "binomial"
+    pd.testing.assert_frame_equal(
+        model.shrink(h, 10), BetaBinomialMixture(1).fit(h, 10).shrink(h, 10), atol=0.01
+    )
+    assert model.confidence_intervals().loc[(1, "overdispersion"), "high"] > 0.02

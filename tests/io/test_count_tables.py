@@ -93,3 +93,10 @@ def test_an_interrupted_write_keeps_the_old_file(tmp_path):
         write_half()
     assert path.read_text() == "old"
     assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    ("label", "encoding"), [("J’ai été déçu", "utf-8"), ("Peña", "cp1252"), ("café 👍", "utf-8")]
+)
+def test_short_labels_keep_their_letters(tmp_path, label, encoding):
+    assert read(tmp_path, f"g,h,n\n{label},1,2\nb,1,2\n".encode(encoding), by="g").groups[0] == label

@@ -18,6 +18,7 @@ BANNER = "%%MatrixMarket matrix coordinate integer general\n"
         ("2 2 1\n2 1 2.5\n", r"document 2, word 1.*2\.5"),
         ("2 2 1\n2 1 1,250\n", "Line 3"),
         ("2 2 1\n2 1 1 250\n", "7 numbers"),
+        ("2 2 1\n2 1 5.000.000\n", "Line 3"),
     ],
 )
 def test_bad_matrices_are_refused(tmp_path, body, message):
@@ -48,3 +49,9 @@ def test_a_table_that_is_one_row_short_is_not_read_as_a_list(tmp_path):
     (tmp_path / "v.csv").write_text("word,count\na,1\nb,2\n")
     with pytest.raises(ValueError, match="has 2 entries, but the matrix needs 3"):
         read_labels(tmp_path / "v.csv", "word", (3,))
+
+
+def test_a_header_does_not_transpose_the_matrix(tmp_path):
+    (tmp_path / "m.mtx").write_text(BANNER + "3 2 1\n1 1 1\n")
+    (tmp_path / "v.txt").write_text("word\ncat\ndog\n")
+    assert read_count_matrix(tmp_path / "m.mtx", tmp_path / "v.txt", None).words.tolist() == ["cat", "dog"]

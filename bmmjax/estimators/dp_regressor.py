@@ -1,0 +1,124 @@
+"""Regression as the conditional distribution of a joint mixture."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.optimize.elementwise import find_root
+from scipy.special import stdtr, stdtrit
+from sklearn.base import RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from bmmjax.estimators import count_checks as checks
+from bmmjax.estimators.mixture_base import MixtureEstimator
+from bmmjax.estimators.table_encoding import as_frame, learn_encoding
+from bmmjax.numerics.checks import proportion
+from bmmjax.runs import predictive
+
+_TARGET = "<y>"
+
+
+def _with_target(frame: pd.DataFrame, y: Any) -> pd.DataFrame:
+    """The target goes first, which is the column that a kernel's conditional is about."""
+    values = checks.as_column(y, "y", len(frame)).astype(float)
+    if not (is_finite := np.isfinite(values)).all():
+        raise ValueError(
+            f"{checks.row_namer(y)(is_finite.argmin())}, y is missing or infinite. Drop the row."
+        )
+    return pd.concat([pd.Series(values, frame.index, name=_TARGET), frame], axis=1)
+
+
+def _quantile(weights: NDArray, location: NDArray, scale: NDArray, df: NDArray, level: float) -> NDArray:
+    """Of mixtures of Student's t, one a column."""
+    term, row = np.nonzero(weights > 1e-4 * min(level, 1 - level) / len(weights))
+    weights, location, scale, df = (part[term, row] for part in (weights, location, scale, df))
+    n_rows = row.max() + 1
+    mean = np.bincount(row, weights * location)
+    # No term's quantile is further out than that of the heaviest tail.
+    reach = np.zeros(n_rows)
+    np.maximum.at(reach, row, np.abs(location - mean[row]) + scale * (0.1 + abs(stdtrit(df.min(), level))))
+
+    def excess(point: NDArray, rows: NDArray) -> NDArray:
+        at = np.full(n_rows, np.nan)
+        at[rows] = point
+        own = ~np.isnan(at[row])
+        below = weights[own] * stdtr(df[own], (at[row[own]] - location[own]) / scale[own])
+        return np.bincount(row[own], below, n_rows)[rows] - level
+
+    tolerances = {"fatol": 1e-4 * min(level, 1 - level)}
+    return find_root(excess, (mean - reach, mean + reach), args=(np.arange(n_rows),), tolerances=tolerances).x
+
+
+class DPMixtureRegressor(RegressorMixin, MixtureEstimator):
+    """The distribution of a number y given X, from a Dirichlet-process mixture of (y, X).
+
+    p(y | x) = Σ_k w_k f(x, y | θ_k) / Σ_k w_k f(x | θ_k), with both sums averaged over the posterior.
+
+    Each cluster is a linear regression, and a row weighs the clusters by how well they explain its x. The
+    result can bend, change its spread and have several modes. X may have categories and missing values.
+    The options are those of `DPMixture`.
+
+    >>> x = np.linspace(-3, 3, 120)
+    >>> model = DPMixtureRegressor().fit(x, np.abs(x) + np.random.default_rng(0).normal(0, 0.1, 120))
+    >>> model.predict([-2, 2]).round().tolist()
+    [2.0, 2.0]
+    """
+
+    def fit(self, X: Any, y: Any, *, groups: Any = None) -> Self:
+        if self.kernel == "known variance":
+            raise ValueError("kernel is 'known variance', which cannot regress. Use 'full' or 'diagonal'.")
+        checks.check_same_order(X, y, ("X", "y"))
+        frame = _with_target(as_frame(X), y)
+        if frame[_TARGET].nunique() < 2:
+            raise ValueError("y is constant, so there is nothing to predict. Give rows whose y differ.")
+        self._sample_posterior(frame, learn_encoding(frame, isinstance(X, pd.DataFrame)), groups)
+        self._record_columns(frame.columns[1:])
+        return self
+
+    def _frame(self, X: Any) -> pd.DataFrame:
+        check_is_fitted(self)
+        return self._encoding.align(X, self._encoding.columns[1:])
+
+    def _weights(self, x: NDArray, groups: Any) -> Iterator[tuple[NDArray, NDArray, NDArray]]:
+        return predictive.term_probabilities(
+            self._run.sampler.kernel, self._terms, x, self._group_positions(groups, len(x))
+        )
+
+    def _conditionals(self, x: NDArray, groups: Any) -> Iterator[tuple[NDArray, NDArray, NDArray]]:
+        """Yield some rows' positions, each term's weight, and its location, scale and degrees of freedom."""
+        students = predictive.evaluate(self._run.sampler.kernel, "conditional", self._terms[:2], x)
+        for (rows, _, weights), (_, student) in zip(self._weights(x, groups), students, strict=True):
+            yield rows, weights, student
+
+    def _in_units(self, standardised: NDArray) -> NDArray:
+        return self._encoding.centre[0] + self._encoding.scale[0] * standardised
+
+    def predict(self, X: Any, *, groups: Any = None) -> NDArray:
+        """The mean of y given each row."""
+        x = self._frame(X).pipe(self._encoding.encode)
+        result = np.empty(len(x))
+        for rows, weights, (location, _, _) in self._conditionals(x, groups):
+            result[rows] = (weights * location).sum(axis=0)
+        return self._in_units(result)
+
+    def predict_quantiles(
+        self, X: Any, quantiles: Any = (0.025, 0.5, 0.975), *, groups: Any = None
+    ) -> NDArray:
+        """Quantiles of y given each row, as (rows, quantiles)."""
+        levels = [proportion(level, "a quantile") for level in np.ravel(quantiles).tolist()]
+        x = self._frame(X).pipe(self._encoding.encode)
+        result = np.empty((len(x), len(levels)))
+        for rows, weights, (location, scale, df) in self._conditionals(x, groups):
+            result[rows] = np.transpose([_quantile(weights, location, scale, df, level) for level in levels])
+        return self._in_units(result)
+
+    def log_density(self, X: Any, y: Any, *, groups: Any = None) -> NDArray:
+        """ln p(y | x) for each row, in the units of y."""
+        frame = self._frame(X)
+        result = np.full(len(frame), -np.log(self._encoding.scale[0]))
+        for sign, table in ((1, _with_target(frame, y)), (-1, frame)):
+            for rows, log_density, _ in self._weights(self._encoding.encode(table), groups):
+                result[rows] += sign * log_density
+        return result

@@ -1,0 +1,113 @@
+"""The interface of a kernel.
+
+A kernel is an exponential family: log f(x | atom) = natural(atom) · features(x). `statistics` are sums
+of features, with any leading axes. Atoms and hyperparameters are dictionaries of arrays, and atoms have
+the leading axes of the statistics that they came from.
+"""
+
+import abc
+import dataclasses
+from typing import NamedTuple, Self, TypeAlias
+
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+from bmmjax.numerics.arrays import stage
+from bmmjax.numerics.noise import Noise
+
+Arrays: TypeAlias = dict[str, Array]
+
+
+class Block(NamedTuple):
+    """Some rows, which run along the last axis."""
+
+    values: Array  # (columns, rows); a missing value is 0, or its latest imputation
+    observed: Array  # (columns, rows), or (columns, 1) if the rows all miss the same
+    variance: Array  # (columns, 1): of the rounding within a cell
+
+
+class Student(NamedTuple):
+    """Student's t distributions."""
+
+    location: Array
+    scale: Array
+    df: Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Kernel(abc.ABC):
+    """A kernel is hashable and holds no data, so that it can be a static argument of `jit`."""
+
+    incomplete: bool = dataclasses.field(default=False, kw_only=True, repr=False)
+
+    @property
+    @abc.abstractmethod
+    def width(self) -> int:
+        """The number of columns."""
+
+    @property
+    @abc.abstractmethod
+    def n_features(self) -> int: ...
+
+    @property
+    def imputes(self) -> bool:
+        """Whether missing values are drawn. Otherwise their features are 0, which sums them out."""
+        return False
+
+    def for_data(self, x: NDArray) -> Self:
+        """This kernel, ready for the missing values of x if it has any."""
+        return dataclasses.replace(self, incomplete=bool(np.isnan(x).any()))
+
+    @abc.abstractmethod
+    def features(self, block: Block) -> Array:
+        """(features, rows)."""
+
+    @abc.abstractmethod
+    def natural(self, atoms: Arrays) -> Array: ...
+
+    @abc.abstractmethod
+    def initial_hyper(self) -> Arrays: ...
+
+    @abc.abstractmethod
+    def update_hyper(self, noise: Noise, hyper: Arrays, atoms: Arrays, occupied: Array) -> Arrays:
+        """A Markov step given the occupied atoms. The others must be drawn again afterwards."""
+
+    @abc.abstractmethod
+    def log_marginal(self, statistics: Array, hyper: Arrays) -> Array: ...
+
+    @abc.abstractmethod
+    def plug_in(self, statistics: Array, hyper: Arrays) -> Arrays:
+        """Atoms at the centre of their posterior."""
+
+    @abc.abstractmethod
+    def draw(self, noise: Noise, statistics: Array, hyper: Arrays) -> Arrays:
+        """Atoms from their posterior."""
+
+    @abc.abstractmethod
+    def log_predictive(self, statistics: Array, hyper: Arrays, block: Block) -> Array:
+        """The density of new rows in one cluster, with its atom and their missing values integrated out."""
+
+    @abc.abstractmethod
+    def sample_prior(self, n_components: int) -> tuple[Arrays, Arrays]:
+        """Hyperparameters and atoms, as numpyro sample statements."""
+
+    @abc.abstractmethod
+    def simulate(self, key: Array, atoms: Arrays) -> Array:
+        """One row for each atom, as (rows, columns)."""
+
+    def log_density(self, atoms: Arrays, block: Block) -> Array:
+        """(atoms, rows), with missing values integrated out."""
+        return self.natural(atoms) @ stage(self.features, block)
+
+    def label_scores(self, atoms: Arrays, block: Block, labels: Array) -> Array:
+        """What the label draw weighs, given the rows' current labels and imputations."""
+        return self.log_density(atoms, block)
+
+    def impute(self, noise: Noise, atoms: Arrays, block: Block, old: Array, new: Array) -> Array:
+        """The block's values once its labels have gone from `old` to `new`."""
+        return block.values
+
+    def conditional(self, statistics: Array, hyper: Arrays, block: Block) -> Student:
+        """The predictive distribution of the first column in one cluster, given the observed others."""
+        raise NotImplementedError(f"{type(self).__name__} cannot predict a number.")

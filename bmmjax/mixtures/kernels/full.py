@@ -1,0 +1,227 @@
+"""The normal kernel with a full covariance matrix."""
+
+import dataclasses
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax import Array, lax
+
+from bmmjax.mixtures.kernels import wishart
+from bmmjax.mixtures.kernels.base import Arrays, Block, Kernel, Student
+from bmmjax.numerics.noise import Noise
+from bmmjax.numerics.triangular import cholesky, invert_lower, log_diagonal
+
+_LOG_2PI = math.log(2 * math.pi)
+
+
+def _gram(root: Array) -> Array:
+    return jnp.swapaxes(root, -1, -2) @ root
+
+
+def _apply(matrix: Array, vector: Array) -> Array:
+    return (matrix * vector[..., None, :]).sum(-1)
+
+
+def _bartlett_shapes(df: Array, q: int) -> Array:
+    return (df[..., None] - jnp.arange(q)[::-1]) / 2
+
+
+def _wishart_root(gammas: Array, normals: Array, inverse_scale: Array) -> Array:
+    """The lower-triangular R of a Wishart matrix RᵀR, by Bartlett's decomposition."""
+    factor = jnp.tril(normals, -1) + jnp.sqrt(2 * gammas)[..., None] * jnp.eye(gammas.shape[-1])
+    return factor @ invert_lower(cholesky(inverse_scale))
+
+
+def _draw_wishart_root(noise: Noise, df: Array, inverse_scale: Array) -> Array:
+    gammas = jnp.exp(noise.log_gamma(_bartlett_shapes(df, inverse_scale.shape[-1])))
+    return _wishart_root(gammas, noise.normal(inverse_scale.shape), inverse_scale)
+
+
+def _whiten(mean: Array, covariance: Array, values: Array, observed: Array) -> tuple[Array, Array, Array]:
+    """For rows that share `observed`: the whitening matrix, the white rows, and the log-determinant."""
+    lower = cholesky(jnp.where(observed * observed.T, covariance, jnp.eye(len(observed))))
+    whitening = invert_lower(lower) * observed.T
+    return whitening, whitening @ (values - mean[..., None]), 2 * log_diagonal(lower)
+
+
+@dataclasses.dataclass(frozen=True)
+class FullNormal(Kernel):
+    """Normal rows of `columns` numbers. Each cluster has a covariance matrix of its own.
+
+    An atom is a `mean` and the lower-triangular `root` R of its precision RᵀR. Missing values are imputed.
+    """
+
+    columns: int
+
+    @property
+    def width(self) -> int:
+        return self.columns
+
+    @property
+    def n_features(self) -> int:
+        return (self.columns + 1) * (self.columns + 2) // 2
+
+    @property
+    def imputes(self) -> bool:
+        return self.incomplete
+
+    def features(self, block: Block) -> Array:
+        """The upper triangle of (1, x)(1, x)ᵀ, row by row."""
+        x = block.values
+        products = [
+            x[i] * x[i:] + np.eye(self.columns - i, 1) * block.variance[i] for i in range(self.columns)
+        ]
+        return jnp.concatenate([jnp.ones_like(x[:1]), x, *products])
+
+    def natural(self, atoms: Arrays) -> Array:
+        root = atoms["root"]
+        quadratic = _gram(jnp.concatenate([-_apply(root, atoms["mean"])[..., None], root], -1))
+        row, column = np.triu_indices(self.columns + 1)
+        constant = log_diagonal(root) - self.columns / 2 * _LOG_2PI
+        return quadratic[..., row, column] * np.where(row == column, -0.5, -1) + constant[..., None] * (
+            column == 0
+        )
+
+    def initial_hyper(self) -> Arrays:
+        return wishart.initial(self.columns) | {"covariance": 0.3 * jnp.eye(self.columns)}
+
+    def _posterior(self, statistics: Array, hyper: Arrays) -> tuple[Array, Array, Array, Array]:
+        """The posterior's κ, ν, mean and scatter matrix."""
+        position = np.zeros((self.columns + 1,) * 2, int)
+        position[np.triu_indices(self.columns + 1)] = np.arange(self.n_features)
+        count, sums = statistics[..., 0], statistics[..., 1 : self.columns + 1]
+        strength = hyper["strength"] + count
+        mean = sums / strength[..., None]
+        squares = statistics[..., np.maximum(position, position.T)[1:, 1:]]
+        scatter = hyper["df"] * hyper["covariance"] + squares - sums[..., None] * mean[..., None, :]
+        return strength, hyper["df"] + count, mean, scatter
+
+    def update_hyper(self, noise: Noise, hyper: Arrays, atoms: Arrays, occupied: Array) -> Arrays:
+        q, count = self.columns, occupied.sum()
+        roots = jnp.where(occupied[:, None, None], atoms["root"], 0)
+        precision = _gram(roots.reshape(-1, q))
+        prior_df, prior_inverse = wishart.scale_prior(q)
+        inverse_scale = prior_inverse * jnp.eye(q) + hyper["df"] * precision
+        root = _draw_wishart_root(noise, prior_df + count * hyper["df"], inverse_scale)
+        covariance = _gram(root)
+        half_log_determinants = jnp.where(occupied, log_diagonal(atoms["root"]) + log_diagonal(root), 0)
+        discrepancy = jnp.sum(covariance * precision) - 2 * half_log_determinants.sum()
+        return {
+            "df": wishart.update_df(noise, hyper["df"], q, count, discrepancy),
+            "strength": wishart.update_strength(noise, count * q, jnp.sum(_apply(roots, atoms["mean"]) ** 2)),
+            "covariance": covariance,
+        }
+
+    def log_marginal(self, statistics: Array, hyper: Arrays) -> Array:
+        q, flat = self.columns, statistics.reshape(-1, self.n_features)
+        # The first row is an empty cluster, whose normaliser is the prior's.
+        strength, df, _, scatter = self._posterior(jnp.pad(flat, ((1, 0), (0, 0))), hyper)
+        normaliser = wishart.log_multigamma(df / 2, q) - df * log_diagonal(cholesky(scatter))
+        normaliser -= q / 2 * (jnp.log(strength) + df * math.log(math.pi))
+        return (normaliser[1:] - normaliser[0]).reshape(statistics.shape[:-1])
+
+    def plug_in(self, statistics: Array, hyper: Arrays) -> Arrays:
+        _, df, mean, scatter = self._posterior(statistics, hyper)
+        return {"mean": mean, "root": invert_lower(cholesky(scatter / df[..., None, None]))}
+
+    def draw(self, noise: Noise, statistics: Array, hyper: Arrays) -> Arrays:
+        strength, df, mean, scatter = self._posterior(statistics, hyper)
+        root = _draw_wishart_root(noise, df, scatter)
+        white = noise.normal(mean.shape) / jnp.sqrt(strength)[..., None]
+        return {"mean": mean + _apply(invert_lower(root), white), "root": root}
+
+    def _predictive(self, statistics: Array, hyper: Arrays) -> Student:
+        strength, df, mean, scatter = self._posterior(statistics, hyper)
+        df = df - self.columns + 1
+        return Student(mean, scatter * (1 + 1 / strength) / df, df)
+
+    def log_predictive(self, statistics: Array, hyper: Arrays, block: Block) -> Array:
+        mean, scale, df = self._predictive(statistics, hyper)
+        _, white, log_determinant = _whiten(mean, scale, block.values, block.observed)
+        return wishart.log_student((white**2).sum(0), log_determinant, block.observed.sum(), df)
+
+    def conditional(self, statistics: Array, hyper: Arrays, block: Block) -> Student:
+        mean, scale, df = self._predictive(statistics, hyper)
+        whitening, white, _ = _whiten(mean, scale, block.values, block.observed)
+        slopes, new_df = whitening @ scale[0], df + block.observed.sum()
+        variance = (scale[0, 0] - slopes @ slopes) * (df + (white**2).sum(0)) / new_df
+        return Student(mean[0] + slopes @ white, jnp.sqrt(variance), jnp.full_like(variance, new_df))
+
+    def sample_prior(self, n_components: int) -> tuple[Arrays, Arrays]:
+        q, hyper = self.columns, wishart.sample_df_and_strength(self.columns)
+
+        def wishart_root(name: str, df: Array, inverse_scale: Array) -> Array:
+            gammas = numpyro.sample(f"{name}_gammas", dist.Gamma(_bartlett_shapes(df, q)).to_event())
+            normals = numpyro.sample(f"{name}_normals", dist.Normal().expand((*df.shape, q, q)).to_event())
+            return _wishart_root(gammas, normals, inverse_scale)
+
+        prior_df, prior_inverse = wishart.scale_prior(q)
+        hyper["covariance"] = _gram(
+            wishart_root("covariance", jnp.array(prior_df), prior_inverse * jnp.eye(q))
+        )
+        root = wishart_root(
+            "precision", jnp.full(n_components, hyper["df"]), hyper["df"] * hyper["covariance"]
+        )
+        spread = dist.MultivariateNormal(
+            jnp.zeros(q), scale_tril=invert_lower(root) / jnp.sqrt(hyper["strength"])
+        )
+        return hyper, {"mean": numpyro.sample("centres", spread.to_event(1)), "root": root}
+
+    def simulate(self, key: Array, atoms: Arrays) -> Array:
+        return atoms["mean"] + _apply(
+            invert_lower(atoms["root"]), jax.random.normal(key, atoms["mean"].shape)
+        )
+
+    def log_density(self, atoms: Arrays, block: Block) -> Array:
+        if not self.incomplete:
+            return super().log_density(atoms, block)
+
+        root = atoms["root"]
+        means, covariances = atoms["mean"], _gram(jnp.swapaxes(invert_lower(root), 1, 2))
+
+        def of_pattern(rows: tuple[Array, Array]) -> Array:
+            _, white, log_determinant = _whiten(means, covariances, *rows)
+            return (white**2).sum(1) + log_determinant[:, None] + rows[1].sum() * _LOG_2PI
+
+        if block.observed.shape[1] == 1:
+            deviance = of_pattern(block[:2])
+        else:
+            deviance = lax.map(of_pattern, (block.values.T[..., None], block.observed.T[..., None]))[..., 0].T
+        return -(deviance + (root**2).sum(1) @ block.variance) / 2
+
+    def _standardised_gaps(self, atoms: Arrays, block: Block, labels: Array) -> tuple[Array, Array]:
+        """Each atom's standard deviations, and each value's distance from its own atom in those."""
+        deviation = jnp.sqrt((invert_lower(atoms["root"]) ** 2).sum(-1))
+        return deviation, (block.values - atoms["mean"][labels].T) / deviation[labels].T
+
+    def label_scores(self, atoms: Arrays, block: Block, labels: Array) -> Array:
+        """An imputed value keeps its standard score across labels. Held fixed, it would pin the label."""
+        if not self.incomplete:
+            return super().log_density(atoms, block)
+        root = atoms["root"]
+        deviation, gaps = self._standardised_gaps(atoms, block, labels)
+        centred = jnp.where(
+            block.observed, block.values - atoms["mean"][..., None], deviation[..., None] * gaps
+        )
+        constant = (
+            log_diagonal(root)[:, None] - ((root**2).sum(1) @ block.variance + self.columns * _LOG_2PI) / 2
+        )
+        return constant - ((root @ centred) ** 2).sum(1) / 2 + jnp.log(deviation) @ ~block.observed
+
+    def impute(self, noise: Noise, atoms: Arrays, block: Block, old: Array, new: Array) -> Array:
+        if not self.incomplete:
+            return block.values
+        deviation, gaps = self._standardised_gaps(atoms, block, old)
+        mean, precision, white = atoms["mean"][new].T, _gram(atoms["root"]), noise.normal(gaps.shape)
+
+        def redraw(j: Array, centred: Array) -> Array:
+            row = precision[new, j].T
+            drawn = centred[j] - (row * centred).sum(0) / row[j] + white[j] / jnp.sqrt(row[j])
+            return centred.at[j].set(jnp.where(block.observed[j], centred[j], drawn))
+
+        centred = jnp.where(block.observed, block.values - mean, deviation[new].T * gaps)
+        return jnp.where(block.observed, block.values, mean + lax.fori_loop(0, self.columns, redraw, centred))

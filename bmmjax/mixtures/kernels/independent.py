@@ -1,0 +1,174 @@
+"""Normal kernels whose columns are independent within a cluster."""
+
+import dataclasses
+import math
+
+import jax
+import jax.numpy as jnp
+import numpyro
+import numpyro.distributions as dist
+from jax import Array
+from jax.scipy.special import gammaln
+from jax.scipy.stats import norm
+
+from bmmjax.mixtures.kernels import wishart
+from bmmjax.mixtures.kernels.base import Arrays, Block, Kernel, Student
+from bmmjax.numerics.noise import Noise
+
+
+@dataclasses.dataclass(frozen=True)
+class _IndependentNormal(Kernel):
+    """An atom is a `mean` and a `precision` for each column. Missing values are summed out."""
+
+    columns: int
+
+    @property
+    def width(self) -> int:
+        return self.columns
+
+    @property
+    def n_features(self) -> int:
+        return 2 * self.columns + (self.columns if self.incomplete else 1)
+
+    def features(self, block: Block) -> Array:
+        x, squares = block.values, block.values**2 + block.variance
+        if not self.incomplete:
+            return jnp.concatenate([x, squares, jnp.ones_like(x[:1])])
+        return jnp.concatenate(
+            [jnp.where(block.observed, part, 0) for part in (x, squares, jnp.ones_like(x))]
+        )
+
+    def _sums(self, statistics: Array) -> list[Array]:
+        """The sums of x and of x², and the counts."""
+        return jnp.split(statistics, [self.columns, 2 * self.columns], -1)
+
+    def natural(self, atoms: Arrays) -> Array:
+        mean, precision = atoms["mean"], atoms["precision"]
+        constant = (jnp.log(precision / (2 * math.pi)) - precision * mean**2) / 2
+        constant = constant if self.incomplete else constant.sum(-1, keepdims=True)
+        return jnp.concatenate([precision * mean, -precision / 2, constant], -1)
+
+    def simulate(self, key: Array, atoms: Arrays) -> Array:
+        return atoms["mean"] + jax.random.normal(key, atoms["mean"].shape) / jnp.sqrt(atoms["precision"])
+
+
+@dataclasses.dataclass(frozen=True)
+class DiagonalNormal(_IndependentNormal):
+    """Normal rows of `columns` numbers. Each cluster has a variance of its own in each column."""
+
+    def initial_hyper(self) -> Arrays:
+        return wishart.initial(1) | {"variance": jnp.full(self.columns, 0.3)}
+
+    def _posterior(self, statistics: Array, hyper: Arrays) -> tuple[Array, Array, Array, Array]:
+        sums, squares, count = self._sums(statistics)
+        strength = hyper["strength"] + count
+        scatter = hyper["df"] * hyper["variance"] + squares - sums**2 / strength
+        return strength, hyper["df"] + count, sums / strength, scatter
+
+    def update_hyper(self, noise: Noise, hyper: Arrays, atoms: Arrays, occupied: Array) -> Arrays:
+        count, precision = occupied.sum(), atoms["precision"]
+        prior_df, prior_inverse = wishart.scale_prior(1)
+
+        def total(values: Array) -> Array:
+            return jnp.where(occupied[:, None], values, 0).sum(0)
+
+        gammas = jnp.exp(noise.log_gamma(jnp.full(self.columns, (prior_df + count * hyper["df"]) / 2)))
+        variance = 2 * gammas / (prior_inverse + hyper["df"] * total(precision))
+        discrepancy = total(variance * precision - jnp.log(variance * precision)).sum()
+        numbers = count * self.columns
+        return {
+            "df": wishart.update_df(noise, hyper["df"], 1, numbers, discrepancy),
+            "strength": wishart.update_strength(noise, numbers, total(precision * atoms["mean"] ** 2).sum()),
+            "variance": variance,
+        }
+
+    def log_marginal(self, statistics: Array, hyper: Arrays) -> Array:
+        def normaliser(strength: Array, df: Array, _: Array, scatter: Array) -> Array:
+            return (gammaln(df / 2) - (df * jnp.log(math.pi * scatter) + jnp.log(strength)) / 2).sum(-1)
+
+        prior = self._posterior(jnp.zeros(self.n_features), hyper)
+        return normaliser(*self._posterior(statistics, hyper)) - normaliser(*prior)
+
+    def plug_in(self, statistics: Array, hyper: Arrays) -> Arrays:
+        _, df, mean, scatter = self._posterior(statistics, hyper)
+        return {"mean": mean, "precision": df / scatter}
+
+    def draw(self, noise: Noise, statistics: Array, hyper: Arrays) -> Arrays:
+        strength, df, mean, scatter = self._posterior(statistics, hyper)
+        precision = 2 * jnp.exp(noise.log_gamma(jnp.broadcast_to(df / 2, mean.shape))) / scatter
+        return {
+            "mean": mean + noise.normal(mean.shape) / jnp.sqrt(strength * precision),
+            "precision": precision,
+        }
+
+    def _predictive(self, statistics: Array, hyper: Arrays) -> Student:
+        strength, df, mean, scatter = (part[:, None] for part in self._posterior(statistics, hyper))
+        return Student(mean, jnp.sqrt(scatter * (1 + 1 / strength) / df), df)
+
+    def log_predictive(self, statistics: Array, hyper: Arrays, block: Block) -> Array:
+        mean, scale, df = self._predictive(statistics, hyper)
+        terms = wishart.log_student(((block.values - mean) / scale) ** 2, 2 * jnp.log(scale), 1, df)
+        return jnp.where(block.observed, terms, 0).sum(0)
+
+    def conditional(self, statistics: Array, hyper: Arrays, block: Block) -> Student:
+        return Student(
+            *(jnp.broadcast_to(x[0], block.values.shape[1:]) for x in self._predictive(statistics, hyper))
+        )
+
+    def sample_prior(self, n_components: int) -> tuple[Arrays, Arrays]:
+        hyper, (prior_df, prior_inverse) = wishart.sample_df_and_strength(1), wishart.scale_prior(1)
+        typical = dist.Gamma(prior_df / 2, prior_inverse / 2).expand([self.columns])
+        hyper["variance"] = numpyro.sample("typical_variance", typical.to_event(1))
+        relative = dist.Gamma(hyper["df"] / 2, hyper["df"] / 2).expand([n_components, self.columns])
+        precision = numpyro.sample("relative_precision", relative.to_event(2)) / hyper["variance"]
+        spread = dist.Normal(0, 1 / jnp.sqrt(hyper["strength"] * precision))
+        return hyper, {"mean": numpyro.sample("centres", spread.to_event(2)), "precision": precision}
+
+
+@dataclasses.dataclass(frozen=True)
+class KnownVarianceNormal(_IndependentNormal):
+    """Normal rows of `columns` numbers with a given `variance`, one for all columns or one for each.
+
+    Means are N(0, `prior_variance`). With the defaults this is the kernel of Franzolini (2024).
+    """
+
+    variance: float | tuple[float, ...] = 0.1
+    prior_variance: float = 1.0
+
+    def initial_hyper(self) -> Arrays:
+        return {}
+
+    def update_hyper(self, noise: Noise, hyper: Arrays, atoms: Arrays, occupied: Array) -> Arrays:
+        return hyper
+
+    def _atoms(self, mean: Array) -> Arrays:
+        return {"mean": mean, "precision": jnp.broadcast_to(1 / jnp.array(self.variance), mean.shape)}
+
+    def _posterior(self, statistics: Array) -> tuple[Array, Array]:
+        """The mean and the variance of the cluster's mean."""
+        (sums, _, count), variance = self._sums(statistics), jnp.array(self.variance)
+        uncertainty = jnp.broadcast_to(1 / (1 / self.prior_variance + count / variance), sums.shape)
+        return uncertainty * sums / variance, uncertainty
+
+    def log_marginal(self, statistics: Array, hyper: Arrays) -> Array:
+        mean, uncertainty = self._posterior(statistics)
+        at_zero = statistics @ self.natural(self._atoms(jnp.zeros(self.columns)))
+        return at_zero + (mean**2 / uncertainty + jnp.log(uncertainty / self.prior_variance)).sum(-1) / 2
+
+    def plug_in(self, statistics: Array, hyper: Arrays) -> Arrays:
+        return self._atoms(self._posterior(statistics)[0])
+
+    def draw(self, noise: Noise, statistics: Array, hyper: Arrays) -> Arrays:
+        mean, uncertainty = self._posterior(statistics)
+        return self._atoms(mean + noise.normal(mean.shape) * jnp.sqrt(uncertainty))
+
+    def log_predictive(self, statistics: Array, hyper: Arrays, block: Block) -> Array:
+        mean, uncertainty = self._posterior(statistics)
+        deviation = jnp.sqrt(uncertainty + jnp.array(self.variance))
+        return jnp.where(block.observed, norm.logpdf(block.values, mean[:, None], deviation[:, None]), 0).sum(
+            0
+        )
+
+    def sample_prior(self, n_components: int) -> tuple[Arrays, Arrays]:
+        spread = dist.Normal(0, math.sqrt(self.prior_variance)).expand([n_components, self.columns])
+        return {}, self._atoms(numpyro.sample("centres", spread.to_event(2)))

@@ -1,0 +1,112 @@
+"""The interface of a weight prior. `counts` are the rows of each label in each group, as (groups, K)."""
+
+import abc
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpyro
+import numpyro.distributions as dist
+from jax import Array, lax
+from jax.scipy.special import gammaln
+
+from bmmjax.mixtures.kernels.base import Arrays
+from bmmjax.numerics.noise import Noise
+
+ABSENT = -1e30
+"""The log-weight of a component that does not exist. Unlike −inf, it survives arithmetic."""
+
+
+class Proposals(NamedTuple):
+    """A change to each of several disjoint pairs of labels."""
+
+    pairs: Array  # (2, pairs)
+    counts: Array  # as they would be if every change were made
+    threshold: Array  # a change is made if the log of the prior's ratio exceeds this
+
+
+class Weights(NamedTuple):
+    """The weights in a numpyro model: one of several alternatives, which NUTS needs summed out."""
+
+    state: Arrays
+    log_weights: Array  # (alternatives, groups, K)
+    log_probabilities: Array  # of the alternatives
+
+
+@dataclasses.dataclass(frozen=True)
+class WeightPrior(abc.ABC):
+    """A prior is hashable and holds no data. Its `state` is a dictionary of learned parameters."""
+
+    @property
+    def n_groups(self) -> int:
+        return 1
+
+    @abc.abstractmethod
+    def initial_state(self, n_components: int) -> Arrays: ...
+
+    @abc.abstractmethod
+    def log_probability(self, state: Arrays, counts: Array) -> Array:
+        """Of labels with these counts, with the weights integrated out."""
+
+    @abc.abstractmethod
+    def update(self, noise: Noise, state: Arrays, counts: Array, capacity: int) -> tuple[Arrays, Array]:
+        """A Markov step for the state, and then log-weights. `capacity` bounds the number of rows."""
+
+    @abc.abstractmethod
+    def sample_prior(self, n_components: int) -> Weights:
+        """numpyro sample statements."""
+
+    def decide(
+        self, noise: Noise, state: Arrays, counts: Array, proposals: Proposals
+    ) -> tuple[Arrays, Array]:
+        """Which proposals are accepted. They take turns, since the prior can tie the pairs together."""
+        labels = jnp.arange(counts.shape[1])
+
+        def take_turn(
+            carry: tuple[Array, Array], proposal: tuple[Array, Array]
+        ) -> tuple[tuple[Array, Array], Array]:
+            (current, current_value), (pair, threshold) = carry, proposal
+            changed = jnp.where((labels == pair[0]) | (labels == pair[1]), proposals.counts, current)
+            value = self.log_probability(state, changed)
+            accept = value - current_value > threshold
+            return (jnp.where(accept, changed, current), jnp.where(accept, value, current_value)), accept
+
+        start = counts, self.log_probability(state, counts)
+        return state, lax.scan(take_turn, start, (proposals.pairs.T, proposals.threshold))[1]
+
+    def reorder(self, noise: Noise, state: Arrays, counts: Array) -> Array:
+        """A new label for each label, which is its own inverse. Only a prior with an order needs one."""
+        return jnp.arange(counts.shape[1])
+
+    def new_group_log_weights(self, state: Arrays, log_weights: Array) -> Array:
+        """The expected weights of a group that has not been seen."""
+        return log_weights[..., 0, :]
+
+
+def log_rising(x: Array | float, count: Array) -> Array:
+    return gammaln(x + count) - gammaln(x)
+
+
+def log_dirichlet_multinomial(each: Array, counts: Array) -> Array:
+    """Of a sequence with these counts under a symmetric Dirichlet, for each value in `each`."""
+    return log_rising(each[..., None], counts).sum(-1) - log_rising(each * len(counts), counts.sum())
+
+
+def initial_concentration(fixed: float | None) -> Array:
+    return jnp.array(1.0 if fixed is None else float(fixed))
+
+
+def sample_concentration(name: str, fixed: float | None) -> Array:
+    return numpyro.sample(name, dist.Gamma(1.0, 1.0)) if fixed is None else initial_concentration(fixed)
+
+
+def update_concentration(
+    noise: Noise, value: Array, fixed: float | None, log_likelihood: Callable[[Array], Array]
+) -> Array:
+    """A Markov step under the Gamma(1, 1) prior, unless the concentration is fixed."""
+    if fixed is not None:
+        return value
+    return jnp.exp(
+        noise.refresh(lambda log: log - jnp.exp(log) + log_likelihood(jnp.exp(log)), jnp.log(value))
+    )

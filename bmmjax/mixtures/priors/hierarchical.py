@@ -1,0 +1,115 @@
+"""The hierarchical Dirichlet process: groups that share their atoms and have weights of their own."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.special import gammaln, logsumexp
+
+from bmmjax.mixtures.kernels.base import Arrays
+from bmmjax.mixtures.priors import base
+from bmmjax.mixtures.priors.base import Proposals, WeightPrior, Weights
+from bmmjax.mixtures.sites import sample_log_gamma
+from bmmjax.numerics.noise import Noise
+
+
+def _log_rising(log_x: Array, count: Array) -> Array:
+    """`log_rising` for an x that may underflow."""
+    return jnp.where(count > 0, log_x + base.log_rising(jnp.exp(log_x) + 1, jnp.maximum(count - 1, 0)), 0)
+
+
+def draw_tables(noise: Noise, counts: Array, mass: Array, capacity: int) -> Array:
+    """The tables that each cell's customers open in a Chinese restaurant with that `mass`."""
+    ends, customer = jnp.cumsum(counts.ravel()), jnp.arange(capacity)
+    cell = jnp.cumsum(jnp.zeros(capacity, int).at[ends.astype(int)].add(1, mode="drop"))
+    earlier = customer - (ends - counts.ravel()).at[cell].get(mode="clip")
+    own_mass = jnp.broadcast_to(mass, counts.shape).ravel().at[cell].get(mode="clip")
+    opens = noise.uniform((capacity,)) * (own_mass + earlier) <= own_mass
+    return jax.ops.segment_sum(opens.astype(counts.dtype), cell, counts.size).reshape(counts.shape)
+
+
+@dataclasses.dataclass(frozen=True)
+class HierarchicalDirichletProcess(WeightPrior):
+    """Shared weights β ~ Dirichlet(γ/K, ..., γ/K), and each of the `groups` has weights ~ Dirichlet(αβ).
+
+    The `concentration` γ and the `group_concentration` α are learned under Gamma(1, 1) priors unless given.
+    """
+
+    groups: int
+    concentration: float | None = None
+    group_concentration: float | None = None
+
+    @property
+    def n_groups(self) -> int:
+        return self.groups
+
+    def initial_state(self, n_components: int) -> Arrays:
+        return {
+            "concentration": base.initial_concentration(self.concentration),
+            "group_concentration": base.initial_concentration(self.group_concentration),
+            "shared_log_weights": jnp.full(n_components, -jnp.log(float(n_components))),
+        }
+
+    def log_probability(self, state: Arrays, counts: Array) -> Array:
+        alpha = state["group_concentration"][..., None]
+        terms = _log_rising((jnp.log(alpha) + state["shared_log_weights"])[..., None, :], counts)
+        return terms.sum((-1, -2)) - base.log_rising(alpha, counts.sum(1)).sum(-1)
+
+    def decide(
+        self, noise: Noise, state: Arrays, counts: Array, proposals: Proposals
+    ) -> tuple[Arrays, Array]:
+        """A pair's shares of β are proposed along with its labels: an empty label has almost none."""
+        pairs, shared = proposals.pairs, state["shared_log_weights"]
+        log_total, each = logsumexp(shared[pairs], 0), state["concentration"] / len(shared)
+        log_mass = jnp.log(state["group_concentration"]) + log_total
+
+        def shapes(table: Array) -> Array:
+            """Of a Beta distribution for the shares, from a guess at the number of tables."""
+            own = table[:, pairs]
+            mass = jnp.exp(log_mass) * own.sum(0) / jnp.maximum(own.sum((0, 1)), 1)
+            return each + jnp.where(
+                own > 0, 1 + mass * jnp.log((mass + jnp.maximum(own, 1)) / (mass + 1)), 0
+            ).sum(0)
+
+        def target_over_proposal(table: Array, log_shares: Array) -> Array:
+            beta = shapes(table)
+            target = _log_rising(log_mass + log_shares, table[:, pairs]).sum((0, 1))
+            return target + ((each - beta) * log_shares + gammaln(beta)).sum(0) - gammaln(beta.sum(0))
+
+        new = noise.log_dirichlet(shapes(proposals.counts).T).T
+        ratio = target_over_proposal(proposals.counts, new) - target_over_proposal(
+            counts, shared[pairs] - log_total
+        )
+        accept = ratio > proposals.threshold
+        shared = shared.at[pairs].set(jnp.where(accept, log_total + new, shared[pairs]))
+        return state | {"shared_log_weights": shared}, accept
+
+    def update(self, noise: Noise, state: Arrays, counts: Array, capacity: int) -> tuple[Arrays, Array]:
+        def of_counts(alpha: Array) -> Array:
+            return self.log_probability(state | {"group_concentration": alpha}, counts)
+
+        def of_tables(gamma: Array) -> Array:
+            return base.log_dirichlet_multinomial(gamma / len(tables), tables)
+
+        alpha = base.update_concentration(
+            noise, state["group_concentration"], self.group_concentration, of_counts
+        )
+        tables = draw_tables(noise, counts, alpha * jnp.exp(state["shared_log_weights"]), capacity).sum(0)
+        gamma = base.update_concentration(noise, state["concentration"], self.concentration, of_tables)
+        shared = noise.log_dirichlet(gamma / len(tables) + tables)
+        new = {"concentration": gamma, "group_concentration": alpha, "shared_log_weights": shared}
+        return new, noise.log_dirichlet(alpha * jnp.exp(shared) + counts)
+
+    def sample_prior(self, n_components: int) -> Weights:
+        gamma = base.sample_concentration("gamma", self.concentration)
+        alpha = base.sample_concentration("alpha", self.group_concentration)
+        shared = jax.nn.log_softmax(sample_log_gamma("shared", jnp.full(n_components, gamma / n_components)))
+        own = sample_log_gamma(
+            "weight", jnp.broadcast_to(alpha * jnp.exp(shared), (self.groups, n_components))
+        )
+        state = {"concentration": gamma, "group_concentration": alpha, "shared_log_weights": shared}
+        return Weights(state, jax.nn.log_softmax(own)[None], jnp.zeros(1))
+
+    def new_group_log_weights(self, state: Arrays, log_weights: Array) -> Array:
+        return state["shared_log_weights"]

@@ -1,0 +1,183 @@
+"""Split and merge moves on all labels at once, with no scan over rows.
+
+The labels are paired off. A pair with an empty label proposes to split its other label's rows, and any
+other pair proposes to merge. A two-component fit to the pair's rows in one random block gives a logistic
+rule for the sides of a split. The fit sees only which rows the pair holds, which the move does not
+change, so it also gives the probability of the split that would undo a merge.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from bmmjax.mixtures.kernels.base import Arrays, Block, Kernel
+from bmmjax.mixtures.priors.base import Proposals, WeightPrior
+from bmmjax.mixtures.rows import Rows
+from bmmjax.numerics.arrays import fold, stage
+from bmmjax.numerics.noise import Noise
+from bmmjax.numerics.special import log
+
+_EM_STEPS = 3
+
+
+class Partition(NamedTuple):
+    labels: Array  # (blocks, rows)
+    statistics: Array  # (K, features)
+    counts: Array  # (groups, K)
+
+
+def _sum_rows(features: Array, index: Array, size: int) -> Array:
+    """(size, features). A row whose index is `size` is left out."""
+    return jax.ops.segment_sum(features.T, index, size + 1, mode="promise_in_bounds")[:size]
+
+
+def _count(rows: Rows, labels: Array, n_groups: int, size: int) -> Array:
+    index = (rows.group * size + labels).ravel()
+    return (
+        jnp.zeros(n_groups * size)
+        .at[index]
+        .add(rows.valid.ravel(), mode="promise_in_bounds")
+        .reshape(-1, size)
+    )
+
+
+def summarise(kernel: Kernel, rows: Rows, labels: Array, n_groups: int, n_components: int) -> Partition:
+    def add_block(index: Array, total: Array) -> Array:
+        own = jnp.where(rows.valid[index], labels[index], n_components)
+        return total + _sum_rows(kernel.features(rows.block(index)), own, n_components)
+
+    statistics = lax.fori_loop(0, len(labels), add_block, jnp.zeros((n_components, kernel.n_features)))
+    return Partition(labels, statistics, _count(rows, labels, n_groups, n_components))
+
+
+def _pairing(turn: Array, n_components: int) -> tuple[Array, Array]:
+    """A round-robin's pairs at this turn, and each label's pair. With an odd K, one label sits out."""
+    ring = n_components - 1 + n_components % 2
+    step = jnp.arange(n_components % 2, (ring + 1) // 2)
+    pairs = jnp.stack([(turn + step) % ring, jnp.where(step == 0, ring, (turn - step) % ring)])
+    return pairs, jnp.full(n_components, len(step)).at[pairs].set(jnp.arange(len(step))[None])
+
+
+def _first_sides(noise: Noise, block: Block, pair: Array, n_pairs: int) -> Array:
+    """Whether each row is nearer to its pair's second anchor than to the first, a uniformly chosen one."""
+
+    def distances(chance: Array) -> Array:
+        # The largest of chance / Exponential is drawn in proportion to the chance.
+        score = chance / (1e-30 - log(noise.uniform(pair.shape)))
+        is_anchor = score == jax.ops.segment_max(score, pair, n_pairs + 1)[pair]
+        anchor = jax.ops.segment_max(is_anchor * jnp.arange(len(pair)), pair, n_pairs + 1)
+        return fold(jnp.add, metric * (block.values - block.values[:, anchor][:, pair]) ** 2)
+
+    # Each pair weighs the columns at random, so that one of pure noise does not steer every proposal.
+    metric = jnp.exp(2 * noise.normal((len(block.values), n_pairs + 1)))[:, pair]
+    first = distances(jnp.ones(pair.shape))
+    return distances(first) < first
+
+
+def _splitting_rules(
+    noise: Noise, kernel: Kernel, hyper: Arrays, block: Block, pair: Array, n_pairs: int
+) -> Array:
+    """For each pair, the weights on the features, and then an intercept, of the logit of its second side."""
+    features = jnp.concatenate([kernel.features(block), jnp.ones_like(block.values[:1])])
+    members = (pair == jnp.arange(n_pairs)[:, None]).astype(float)
+    whole = members @ features.T
+
+    def step(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        second = (members * carry[0]) @ features.T
+        sides = jnp.stack([jnp.where(whole == second, 0, whole - second), second])
+        natural = kernel.natural(kernel.plug_in(sides[..., :-1], hyper))
+        natural = jnp.concatenate([natural, jnp.log1p(sides[..., -1:])], -1)
+        rules = natural[1] - natural[0]
+        return jax.nn.sigmoid(rules @ features), rules
+
+    return lax.fori_loop(
+        0, _EM_STEPS, step, (members * _first_sides(noise, block, pair, n_pairs), jnp.zeros_like(whole))
+    )[1]
+
+
+def _draw_sides(
+    noise: Noise, kernel: Kernel, rows: Rows, labels: Array, pair_of: Array, rules: Array
+) -> tuple[Array, Array]:
+    """Each row's side, and for each label and side the sums of the features and of softplus(logit)."""
+    size, uniform = 2 * len(pair_of), noise.uniform(labels.shape)
+
+    def add_block(total: Array, index: Array) -> tuple[Array, Array]:
+        features, own = stage(kernel.features, rows.block(index)), labels[index]
+        logits = rules[:, :-1] @ features + rules[:, -1:]
+        logit = jnp.take_along_axis(logits, pair_of[own][None], 0, mode="clip")[0]
+        decay = jnp.exp(-jnp.abs(logit))
+        side = uniform[index] * (1 + decay) <= jnp.where(logit > 0, 1, decay)
+        softplus = jnp.maximum(logit, 0) + log(1 + decay)
+        cell = jnp.where(rows.valid[index], 2 * own + side, size)
+        return total + jnp.concatenate(
+            [_sum_rows(part, cell, size) for part in (features, softplus[None])], 1
+        ), side
+
+    total, sides = lax.scan(add_block, jnp.zeros((size, kernel.n_features + 1)), jnp.arange(len(labels)))
+    return sides, total.reshape(len(pair_of), 2, -1)
+
+
+def split_merge(
+    noise: Noise,
+    kernel: Kernel,
+    prior: WeightPrior,
+    hyper: Arrays,
+    prior_state: Arrays,
+    rows: Rows,
+    labels: Array,
+    turn: Array,
+    n_components: int,
+    enabled: Array,
+) -> tuple[Arrays, Partition]:
+    """One move for every pair, with the atoms and the weights integrated out."""
+    pairs, pair_of = _pairing(turn, n_components)
+    n_pairs, window = pairs.shape[1], jnp.ceil(noise.uniform() * len(labels)).astype(int) - 1
+    pair = jnp.where(rows.valid[window], pair_of[labels[window]], n_pairs)
+    rules = _splitting_rules(noise, kernel, hyper, rows.block(window), pair, n_pairs)
+    sides, sums = _draw_sides(noise, kernel, rows, labels, pair_of, rules)
+    counts = _count(rows, 2 * labels + sides, prior.n_groups, 2 * n_components).reshape(-1, n_components, 2)
+    side_sizes, statistics = counts.sum(0), sums[..., :-1]
+
+    # The larger label of a pair, and the larger side of a split, keep the name. Coins break ties.
+    coins = noise.uniform((2, n_pairs)) - 0.5
+    sizes = side_sizes.sum(1)[pairs]
+    kept, other = jnp.where(sizes[0] - sizes[1] + coins[0] > 0, pairs, pairs[::-1])
+    is_split = side_sizes[other].sum(1) == 0
+    leaving = (side_sizes[kept, 0] - side_sizes[kept, 1] + coins[1] > 0).astype(int)
+
+    apart = jnp.where(
+        is_split[:, None],
+        jnp.stack([statistics[kept, 1 - leaving], statistics[kept, leaving]]),
+        jnp.stack([statistics[kept].sum(1), statistics[other].sum(1)]),
+    )
+    apart_sizes = jnp.where(
+        is_split,
+        jnp.stack([side_sizes[kept, 1 - leaving], side_sizes[kept, leaving]]),
+        jnp.sort(sizes, 0)[::-1],
+    )
+    marginals = kernel.log_marginal(jnp.concatenate([apart, apart.sum(0, keepdims=True)]), hyper)
+    logits = (apart * rules[:, :-1]).sum(-1) + apart_sizes * rules[:, -1]
+    log_proposal = jnp.logaddexp(*logits) - sums[pairs, :, -1].sum((0, 2))
+    for_split = marginals[0] + marginals[1] - marginals[2] - log_proposal
+    threshold = jnp.log(noise.uniform((n_pairs,))) - jnp.where(is_split, for_split, -for_split)
+
+    def destinations(accepted: Array) -> Array:
+        """The label that each label's two sides go to."""
+        stay = jnp.broadcast_to(jnp.arange(n_components)[:, None], (n_components, 2))
+        stay = stay.at[kept, leaving].set(jnp.where(accepted & is_split, other, kept))
+        return stay.at[other].set(jnp.where(accepted & ~is_split, kept, other)[:, None]).ravel()
+
+    def regroup(by_side: Array, destination: Array) -> Array:
+        return jax.ops.segment_sum(by_side.reshape(2 * n_components, -1), destination, n_components)
+
+    by_side = jnp.moveaxis(counts, 0, -1)
+    proposed = regroup(by_side, destinations(jnp.ones(n_pairs, bool))).T
+    proposals = Proposals(pairs, proposed, jnp.where(enabled & (apart_sizes[1] > 0), threshold, jnp.inf))
+    prior_state, accepted = prior.decide(noise, prior_state, counts.sum(-1), proposals)
+    destination = destinations(accepted)
+    new_labels = destination[2 * labels + sides].astype(labels.dtype)
+    return prior_state, Partition(
+        new_labels, regroup(statistics, destination), regroup(by_side, destination).T
+    )

@@ -1,0 +1,94 @@
+"""Random numbers for one step of a sampler, from as few calls to the generator as possible.
+
+Each call to `jax.random` is compiled anew, and `loggamma` takes about a second. A step needs dozens
+of small draws, so they are cut from shared pools.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from bmmjax.numerics.arrays import fold, stage
+from bmmjax.numerics.special import log
+
+_POOL = 4096
+_GAMMA_TRIES = 5  # each succeeds with probability 0.95 or more
+_GRID = 16
+
+
+class Noise:
+    """Hands out independent random numbers while a function is traced. Make one for each trace."""
+
+    def __init__(self, key: Array) -> None:
+        self._key, self._calls = key, 0
+        self._pools: dict[str, Array] = {}
+
+    def key(self) -> Array:
+        self._calls += 1
+        return jax.random.fold_in(self._key, self._calls)
+
+    def _take(self, kind: str, draw: Callable[[Array, tuple[int]], Array], shape: tuple[int, ...]) -> Array:
+        size = math.prod(shape)
+        if size > _POOL:
+            return draw(self.key(), (size,)).reshape(shape)
+        if kind not in self._pools or len(self._pools[kind]) < size:
+            self._pools[kind] = draw(self.key(), (_POOL,))
+        taken, self._pools[kind] = jnp.split(self._pools[kind], [size])
+        return taken.reshape(shape)
+
+    def uniform(self, shape: tuple[int, ...] = ()) -> Array:
+        """On (0, 1], so that its logarithm is finite."""
+        return 1 - self._take("uniform", jax.random.uniform, shape)
+
+    def normal(self, shape: tuple[int, ...] = ()) -> Array:
+        return self._take("normal", jax.random.normal, shape)
+
+    def log_gamma(self, shape_parameter: Array) -> Array:
+        """The logarithm of Gamma(a, 1) variables, which stays finite however small a is.
+
+        Marsaglia and Tsang's method for a + 1, with all its tries made at once, times U^(1/a).
+        """
+        a = jnp.asarray(shape_parameter, float)
+        d, tries = a + 2 / 3, (_GAMMA_TRIES, *a.shape)
+        x, log_u = self.normal(tries), jnp.log(self.uniform((_GAMMA_TRIES + 1, *a.shape)))
+        root = 1 + x * jax.lax.rsqrt(9 * d)[None]
+        log_v = 3 * jnp.log(jnp.maximum(root, 1e-10))
+        accepted = log_u[1:] < x * x / 2 + d[None] * (1 - root**3 + log_v)
+        chosen = jnp.zeros_like(a)
+        for ok, value in zip(accepted, log_v, strict=True):
+            chosen = jnp.where(ok, value, chosen)
+        return jnp.log(d) + chosen + log_u[0] / jnp.maximum(a, 1e-30)
+
+    def log_dirichlet(self, concentration: Array) -> Array:
+        """The logarithm of Dirichlet variables along the last axis."""
+        return jax.nn.log_softmax(self.log_gamma(concentration))
+
+    def refresh(self, log_density: Callable[[Array], Array], x: Array) -> Array:
+        """A Markov step for independent real numbers, each with its own density.
+
+        A grid of random spacing is laid at a random offset through x, and one of its points is drawn
+        in proportion to the density. `log_density` gets the grid, along a new first axis.
+        """
+        spacing = 0.5 * jnp.exp(-4 * self.uniform(x.shape))
+        offsets = jnp.arange(1, _GRID + 1).reshape(-1, *(1,) * x.ndim) - jnp.ceil(
+            _GRID * self.uniform(x.shape)
+        )
+        grid = x + spacing * offsets
+        index, _ = categorical(log_density(grid), self.uniform(x.shape))
+        return jnp.take_along_axis(grid, index[None], 0)[0]
+
+
+def categorical(logits: Array, uniform: Array) -> tuple[Array, Array]:
+    """An index along the first axis for each uniform number on (0, 1], and the log of the normaliser."""
+    peak = stage(functools.partial(fold, jnp.maximum), logits)
+    weights = jnp.exp(logits - peak)
+    total = fold(jnp.add, weights)
+    index, running, target = jnp.zeros(peak.shape, jnp.int32), jnp.zeros_like(peak), uniform * total
+    for weight in weights[:-1]:
+        running += weight
+        index += running < target
+    return index, peak + log(total)
