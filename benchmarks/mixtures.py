@@ -88,6 +88,7 @@ def recovery():
 
 
 def _large_fit(rows):
+    warnings.simplefilter("ignore")
     x, truth = blobs(rows, 14)
     bmmjax.DPMixture(n_sweeps=8, max_sweeps=8).fit(x)
     seconds, model = harness.timed(bmmjax.DPMixture().fit, x)

@@ -24,10 +24,15 @@ class Names(NamedTuple):
 
 def row_namer(values: Any) -> Place:
     """Rows are named by position, and by label too where a pandas object has its own."""
-    index = getattr(values, "index", None)
-    if isinstance(index, pd.Index) and not index.equals(pd.RangeIndex(len(index))):
-        return lambda row: f"In row {row} (label {index[row : row + 1].tolist()[0]!r})"
-    return lambda row: f"In row {row}"
+
+    def name(row: int) -> str:
+        index = getattr(values, "index", None)
+        is_labelled = isinstance(index, pd.Index) and not index.equals(pd.RangeIndex(len(index)))
+        return f"In row {row}" + (
+            f" (label {values.index[row : row + 1].tolist()[0]!r})" if is_labelled else ""
+        )
+
+    return name
 
 
 def as_numbers(values: Any, name: str) -> NDArray:

@@ -10,6 +10,7 @@ from sklearn.base import ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
 from bmmjax import partitions
+from bmmjax.estimators.count_checks import check_same_order
 from bmmjax.estimators.mixture_base import MixtureEstimator
 from bmmjax.estimators.table_encoding import Encoding, as_frame, as_numbers, learn_encoding
 from bmmjax.numerics.checks import make_seed, proportion, whole_number
@@ -69,6 +70,7 @@ class DPMixture(ClusterMixin, MixtureEstimator):
 
     def fit(self, X: Any, y: Any = None, *, groups: Any = None) -> Self:
         """Fit to the rows of X. With `groups`, one label a row, groups share clusters but not weights."""
+        check_same_order(X, groups, ("X", "groups"))
         frame = as_frame(X)
         encoding = learn_encoding(frame, isinstance(X, pd.DataFrame))
         self._sample_posterior(frame, encoding, groups)
@@ -96,11 +98,13 @@ class DPMixture(ClusterMixin, MixtureEstimator):
 
     @property
     def label_draws_(self) -> NDArray:
+        check_is_fitted(self)
         labels = self._run.draws.labels
         return labels.reshape(-1, labels.shape[-1])
 
     @property
     def n_clusters_posterior_(self) -> pd.Series:
+        check_is_fitted(self)
         counts = pd.Series(self._run.draws.traces()["n_clusters"].ravel(), name="n_clusters")
         return counts.value_counts(normalize=True).sort_index().rename("probability")
 
@@ -117,6 +121,7 @@ class DPMixture(ClusterMixin, MixtureEstimator):
 
     def _encode(self, X: Any, groups: Any) -> tuple[NDArray, NDArray]:
         check_is_fitted(self)
+        check_same_order(X, groups, ("X", "groups"))
         x = self._encoding.encode(self._encoding.align(X, self._encoding.columns))
         return x, self._group_positions(groups, len(x))
 
@@ -170,6 +175,8 @@ class DPMixture(ClusterMixin, MixtureEstimator):
     def waic(self, X: Any, *, groups: Any = None) -> pd.Series:
         """On the training rows X: `waic` = −2 `elpd`, the latter's `standard_error`, and `p_waic`."""
         x, positions = self._encode(X, groups)
+        if len(x) != len(self.labels_):
+            raise ValueError(f"X is not the {len(self.labels_):,} training rows. For other rows, use score.")
         fit, penalty = self._encoding.log_jacobian(x), np.empty(len(x))
         for rows, values in predictive.draw_log_densities(self._run, x, positions):
             fit[rows] += logsumexp(values, axis=0) - np.log(len(values))

@@ -70,10 +70,11 @@ class DPMixtureRegressor(RegressorMixin, MixtureEstimator):
         if self.kernel == "known variance":
             raise ValueError("kernel is 'known variance', which cannot regress. Use 'full' or 'diagonal'.")
         checks.check_same_order(X, y, ("X", "y"))
+        checks.check_same_order(X, groups, ("X", "groups"))
         frame = _with_target(as_frame(X), y)
         if frame[_TARGET].nunique() < 2:
             raise ValueError("y is constant, so there is nothing to predict. Give rows whose y differ.")
-        self._sample_posterior(frame, learn_encoding(frame, isinstance(X, pd.DataFrame)), groups)
+        self._sample_posterior(frame, learn_encoding(frame, isinstance(X, pd.DataFrame), _TARGET), groups)
         self._record_columns(frame.columns[1:])
         return self
 
@@ -116,6 +117,7 @@ class DPMixtureRegressor(RegressorMixin, MixtureEstimator):
 
     def log_density(self, X: Any, y: Any, *, groups: Any = None) -> NDArray:
         """ln p(y | x) for each row, in the units of y."""
+        checks.check_same_order(X, y, ("X", "y"))
         frame = self._frame(X)
         result = np.full(len(frame), -np.log(self._encoding.scale[0]))
         for sign, table in ((1, _with_target(frame, y)), (-1, frame)):

@@ -27,7 +27,11 @@ if TYPE_CHECKING:
 def _group_labels(groups: Any, n_rows: int) -> pd.Series:
     if np.shape(groups) != (n_rows,):
         raise ValueError(f"groups has shape {np.shape(groups)} for {n_rows:,} rows. Give one label a row.")
-    labels = groups if isinstance(groups, pd.Series) else pd.Series(np.asarray(groups, object))
+    labels = (
+        groups
+        if isinstance(groups, pd.Series)
+        else pd.Series(groups if isinstance(groups, list) else np.asarray(groups))
+    )
     if labels.isna().any():
         raise ValueError(
             f"{row_namer(labels)(labels.isna().argmax())}, the group is missing. Give the row a "

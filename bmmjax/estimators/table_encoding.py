@@ -12,6 +12,8 @@ from bmmjax.estimators.count_checks import row_namer
 MAX_LEVELS = 200
 # Keeps the covariance of two identical columns clear of singular.
 _LEAST_CELL_VARIANCE = 1e-7
+# In standard deviations. Beyond it, sums of squares would lose a cluster's own spread.
+_WIDEST_RANGE = 3e4
 
 
 def as_frame(x: Any, name: str = "X") -> pd.DataFrame:
@@ -118,7 +120,7 @@ class Encoding(NamedTuple):
                 x[:, position] = np.where(codes < 0, np.nan, codes)
             elif name in frame:
                 x[:, position] = (as_numbers(frame[name]) - self.centre[position]) / self.scale[position]
-        return x
+        return np.clip(x, -1e100, 1e100)
 
     def decode(self, x: NDArray) -> pd.DataFrame:
         numbers = x[:, : len(self.numeric)] * self.scale + self.centre
@@ -132,20 +134,36 @@ class Encoding(NamedTuple):
         return np.isnan(x[:, : len(self.numeric)]) @ np.log(self.scale) - np.log(self.scale).sum()
 
 
-def _scaling(values: NDArray) -> tuple[float, float, float] | None:
+def _scaling(column: pd.Series) -> tuple[float, float, float] | None:
     """The centre, the scale and the variance of rounding of a column that is not constant."""
-    values = values[~np.isnan(values)]
+    numbers = as_numbers(column)
+    values = numbers[~np.isnan(numbers)]
     if len(distinct := np.unique(values)) < 2:
         return None
     # Dividing by the range first keeps the squares of huge or tiny numbers finite.
     reach = distinct[-1] / 2 - distinct[0] / 2
-    centre, scale = reach * np.mean(values / reach), reach * np.std(values / reach)
+    low, high = np.quantile(values / reach, [0.05, 0.95])
+    # A gross outlier must not set the scale, or all else would shrink to a point.
+    margin = 2 * (high - low) or np.inf
+    bulk = np.clip(values / reach, low - margin, high + margin)
+    centre, scale = reach * bulk.mean(), reach * bulk.std()
+    if (is_far := np.abs(numbers - centre) / _WIDEST_RANGE >= scale).any():
+        row = int(is_far.argmax())
+        raise ValueError(
+            f"{row_namer(column)(row)}, column {column.name!r} is {numbers[row]:g}, over {_WIDEST_RANGE:,.0f} "
+            "standard deviations from the rest. Make it missing if it is a code, or take logarithms."
+        )
     return centre, scale, np.median(np.diff(distinct) / scale) ** 2 / 12 + _LEAST_CELL_VARIANCE
 
 
-def learn_encoding(frame: pd.DataFrame, by_name: bool) -> Encoding:
+def learn_encoding(frame: pd.DataFrame, by_name: bool, always_numeric: Any = None) -> Encoding:
     is_numeric = {name: _holds_numbers(column) for name, column in frame.items()}
-    scalings = {name: _scaling(as_numbers(frame[name])) for name in frame if is_numeric[name]}
+    # Two values are yes and no, which a normal would smear into everything between.
+    for name, column in frame.items():
+        if is_numeric[name] and name != always_numeric and column.count() > 10 and column.nunique() == 2:
+            as_numbers(column)
+            is_numeric[name] = False
+    scalings = {name: _scaling(frame[name]) for name in frame if is_numeric[name]}
     numeric = {name: scaling for name, scaling in scalings.items() if scaling is not None}
     levels = {name: own for name in frame if not is_numeric[name] and len(own := _levels(frame[name])) > 1}
     if not numeric and not levels:

@@ -1,7 +1,9 @@
 """Numbers and labels from the text of a column: any thousands separator, and never a silent guess."""
 
+import re
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
@@ -9,6 +11,7 @@ from bmmjax.io.tables import Column, Table
 
 MISSING = r"(?i)|na|n/a|#n/a|nan|null|none|\.|-+|\?"
 _SPACED_GROUPS = r"(?<=\d)[\s'’](?=\d{3}(?!\d))"
+_TOTAL = re.compile(r"(?i)\s*(grand |sub-?)?(totals?|sum|all|overall)\b")
 _OTHER_MARK = {".": ",", ",": "."}
 
 
@@ -70,7 +73,7 @@ def to_numbers(table: Table, column: Column, decimal: str) -> NDArray:
         row = int(is_text[codes].argmax())
         raise ValueError(
             f"{table.place(row)}, {name} is {distinct[codes[row]][:40]!r}, which is not a number. "
-            "Correct it, or remove the line if it is a note or a second header."
+            "Write it without units, or remove the line if it is a note or a second header."
         )
     return numbers.to_numpy(float)[codes]
 
@@ -83,3 +86,18 @@ def to_labels(table: Table, column: Column) -> pd.Series:
         )
     merged, labels = pd.factorize(distinct.str.normalize("NFC"))
     return pd.Series(pd.Categorical.from_codes(merged[codes], labels), name=name)
+
+
+def refuse_totals(table: Table, columns: Sequence[NDArray]) -> None:
+    """A first or last row of totals would be fitted as one huge observation."""
+    values = np.nan_to_num(np.transpose(columns))
+    for row in {0, len(values) - 1}:
+        is_sum = np.isclose(2 * values[row], values.sum(axis=0), rtol=1e-9, atol=0)
+        is_labelled = any(_TOTAL.match(str(cell)) for cell in table.cells.iloc[row])
+        is_telling = is_sum & (values[row] != 0)
+        is_unlikely = is_sum.all() and len(columns) > 1 and np.count_nonzero(values.any(axis=1)) > 4
+        if len(values) > 2 and is_telling.any() and (is_labelled or is_unlikely):
+            raise ValueError(
+                f"{table.place(row)}, the numbers are the sums of all other rows, so this looks like a "
+                "row of totals. Remove it, or move it between other rows if it is an observation."
+            )

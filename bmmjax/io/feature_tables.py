@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from bmmjax.estimators.table_encoding import looks_like_ids
-from bmmjax.io.cells import MISSING, decimal_mark, number_column, to_labels, to_numbers
+from bmmjax.io.cells import MISSING, decimal_mark, number_column, refuse_totals, to_labels, to_numbers
 from bmmjax.io.tables import Column, Table, read_table
 
-_NUMBER = r"[+-]?(?!0\d)[\d.,]*\d\.?(?:[eE][+-]?\d+)?"
-_ID_NAME = re.compile(r"(?i)|(.*[ _.-])?id|index|row|unnamed: \d+")
+_NUMBER = r"[+-]?(?!0\d+$|\d\d?\.\d\d?\.\d+$)[\d.,]*\d\.?(?:[eE][+-]?\d+)?"  # not 007, nor a date
+_WITH_UNIT = r"[$€£]\s?-?[\d.,]*\d|-?[\d.,]*\d\s?[%$€£]|-?\d*[.,]\d+\s?[^\W\d]{1,4}|-?\d+ [^\W\d]{1,3}"
+_ID_NAME = re.compile(r"(?i:|(.*[ _.-])?id|index|row|unnamed: \d+)|.*[a-z]I[Dd]")
 
 
 class FeatureTable(NamedTuple):
@@ -24,9 +25,10 @@ class FeatureTable(NamedTuple):
 
 
 def _is_numeric(column: Column) -> bool:
-    """Whether most of what is there is numbers. A code such as 007 is text."""
+    """Whether most of what is there is numbers. Those with units count, so that reading them is an error."""
+    number = f"{_NUMBER}|{_WITH_UNIT}" if len(column.distinct) > 10 else _NUMBER
     numbers, missing = (
-        column.distinct.str.fullmatch(pattern).to_numpy()[column.codes] for pattern in (_NUMBER, MISSING)
+        column.distinct.str.fullmatch(pattern).to_numpy()[column.codes] for pattern in (number, MISSING)
     )
     return 2 * numbers.sum() > (~missing).sum()
 
@@ -55,6 +57,18 @@ def _categories(column: Column) -> pd.Series:
     return values[column.codes].reset_index(drop=True)
 
 
+def _refuse_footer(table: Table) -> None:
+    if (
+        len(table.header.fields) > 2
+        and table.cells.iloc[-1, 1:].isna().all()
+        and table.cells.iloc[:-1, 1:].notna().any(axis=1).all()
+    ):
+        place = table.place(len(table.cells) - 1)
+        raise ValueError(
+            f"{place}, only the first cell is filled, so this looks like a note. Remove the line."
+        )
+
+
 def read_features(path: Path, columns: Sequence[str], group: str | None, decimal: str | None) -> FeatureTable:
     """The named `columns` or, if there are none, all but the group and those that look like ids."""
     table = read_table(path, [*columns, *filter(None, [group])])
@@ -74,5 +88,8 @@ def read_features(path: Path, columns: Sequence[str], group: str | None, decimal
             for name in names
         }
     )
+    if numeric:
+        refuse_totals(table, [features[name].to_numpy() for name in numeric])
+        _refuse_footer(table)
     left_out = [] if columns else [name for name, values in features.items() if _is_id(name, values)]
     return FeatureTable(features.drop(columns=left_out), groups, left_out, table)

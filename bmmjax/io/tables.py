@@ -87,6 +87,11 @@ def _positions(fields: Sequence[str], name: str) -> list[int]:
     return exact or [i for i, field in enumerate(fields) if _simplify(field) == _simplify(name)]
 
 
+def _is_mostly_numbers(fields: Sequence[str]) -> bool:
+    numbers = sum(bool(re.fullmatch(r"[\d.,eE+-]*\d", field)) for field in fields)
+    return 2 * numbers >= sum(map(bool, fields))
+
+
 def _first_full_line(headers: Sequence[_Header], source: str) -> _Header:
     """With no names to look for: the first line that fills the width which most lines share."""
     filled = [header for header in headers if any(header.fields)]
@@ -97,10 +102,15 @@ def _first_full_line(headers: Sequence[_Header], source: str) -> _Header:
     separator, width = min(usual, key=lambda shape: ";\t|, ".index(shape[0]), default=("\t", 1))
     candidates = [header for header in filled if (header.separator, len(header.fields)) == (separator, width)]
     header = next((h for h in candidates if sum(map(bool, h.fields)) > width / 2), (candidates or filled)[0])
-    if all(re.fullmatch(r"[\d.,eE+-]*\d|", field) for field in header.fields):
+    # Rows that end in a separator, or begin with a row name, are one field wider than their header.
+    above = [
+        h for h in filled if (h.line, h.separator, len(h.fields)) == (header.line - 1, separator, width - 1)
+    ]
+    header = above[0] if above and (width > 2 or _is_mostly_numbers(header.fields)) else header
+    if _is_mostly_numbers(header.fields):
         raise ValueError(
-            f"Line {header.line + 1} of {source} holds only numbers. Add a header line that names "
-            "the columns."
+            f"Line {header.line + 1} of {source} holds numbers, not names. Add a header line, or "
+            "name its columns with --columns."
         )
     return header
 

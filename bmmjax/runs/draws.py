@@ -41,7 +41,6 @@ class Draws(NamedTuple):
         return {
             "log_likelihood": self.log_likelihood,
             "n_clusters": (sizes > 0).sum(axis=-1),
-            "largest_share": sizes.max(axis=-1) / sizes.sum(axis=-1),
             **learned,
         }
 
@@ -91,7 +90,7 @@ def _r_hat(trace: NDArray, resolution: float) -> float:
 
 def diagnose(draws: Draws) -> Diagnostics:
     n_chains, n_draws, n_rows = draws.labels.shape
-    resolutions = {"n_clusters": 0.5, "largest_share": 0.01, "log_likelihood": 1e-4 * n_rows}
+    resolutions = {"n_clusters": 0.5, "log_likelihood": 1e-4 * n_rows}
     r_hat = {name: _r_hat(trace, resolutions.get(name, 1e-9)) for name, trace in draws.traces().items()}
 
     labels = draws.labels[..., :: -(-n_rows // _ROWS_COMPARED)]

@@ -70,8 +70,8 @@ def _larger_starts(space: Workspace, smaller: Candidates, model: Model, effort: 
     fitted = _components(space, smaller, size - 1).as_mixtures()
     guided = starts.guided_starts(cells, space.summary, fitted, guides)
     spare = (counts.max() - len(guides)) * (size - 1)
-    random = starts.random_starts(cells, space.summary, size, spare, effort.seed)
-    mixtures = np.concatenate([guided, random], axis=2)
+    random = [starts.random_starts(cells, space.summary, size, spare, effort.seed)] if spare else []
+    mixtures = np.concatenate([guided, *random], axis=2)
     rank, series = np.nonzero(np.arange(mixtures.shape[2])[:, None] < counts * (size - 1))
     return Starts(
         series, np.full(len(series), size), space.encode(Mixtures(*mixtures[:, :, rank, series]), series)

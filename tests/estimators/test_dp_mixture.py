@@ -171,6 +171,7 @@ def test_gradient_methods_agree_with_gibbs_on_the_predictive_density(method, tol
     ("x", "options", "message"),
     [
         ([[1, 2], [3, np.inf]], {}, "row 1, column 1 is inf"),
+        (np.append(np.arange(40), 1e30), {}, "row 40.*standard deviations"),
         (np.empty((0, 2)), {}, "no rows"),
         ([[1, np.nan], [1, np.nan]], {}, "no usable columns"),
         (pd.DataFrame({"a": [1.5, "x", 2.5]}), {}, "row 1, column 'a' is 'x'"),
@@ -198,3 +199,14 @@ def test_wide_tables_finish_with_several_chains_at_once():
     """Stacks of this size can hang jaxlib's LAPACK calls when two threads make them."""
     x = np.random.default_rng(0).normal(size=(100, 30))
     assert np.isfinite(DPMixture(n_sweeps=40, max_sweeps=40).fit(x).score(x))
+
+
+def test_a_gross_outlier_leaves_the_other_clusters_alone():
+    x = X.copy()
+    x[0, 0] = 99_999
+    assert adjusted_rand_score(TRUTH[1:], DPMixture(**QUICK).fit(x).labels_[1:]) == 1
+
+
+def test_two_values_are_a_category():
+    fitted = DPMixture(kernel="diagonal", **QUICK).fit(np.c_[X[:, 0], 100 * TRUTH])
+    assert set(fitted.sample(200)[:, 1]) == {0, 100}

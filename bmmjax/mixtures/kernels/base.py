@@ -111,3 +111,14 @@ class Kernel(abc.ABC):
     def conditional(self, statistics: Array, hyper: Arrays, block: Block) -> Student:
         """The predictive distribution of the first column in one cluster, given the observed others."""
         raise NotImplementedError(f"{type(self).__name__} cannot predict a number.")
+
+
+@dataclasses.dataclass(frozen=True)
+class NumericKernel(Kernel):
+    """A kernel for `columns` real numbers."""
+
+    columns: int
+
+    @property
+    def width(self) -> int:
+        return self.columns

@@ -11,7 +11,7 @@ import numpyro.distributions as dist
 from jax import Array, lax
 
 from bmmjax.mixtures.kernels import wishart
-from bmmjax.mixtures.kernels.base import Arrays, Block, Kernel, Student
+from bmmjax.mixtures.kernels.base import Arrays, Block, NumericKernel, Student
 from bmmjax.numerics.noise import Noise
 from bmmjax.numerics.triangular import cholesky, invert_lower, log_diagonal
 
@@ -49,17 +49,11 @@ def _whiten(mean: Array, covariance: Array, values: Array, observed: Array) -> t
 
 
 @dataclasses.dataclass(frozen=True)
-class FullNormal(Kernel):
+class FullNormal(NumericKernel):
     """Normal rows of `columns` numbers. Each cluster has a covariance matrix of its own.
 
     An atom is a `mean` and the lower-triangular `root` R of its precision RᵀR. Missing values are imputed.
     """
-
-    columns: int
-
-    @property
-    def width(self) -> int:
-        return self.columns
 
     @property
     def n_features(self) -> int:

@@ -12,19 +12,13 @@ from jax.scipy.special import gammaln
 from jax.scipy.stats import norm
 
 from bmmjax.mixtures.kernels import wishart
-from bmmjax.mixtures.kernels.base import Arrays, Block, Kernel, Student
+from bmmjax.mixtures.kernels.base import Arrays, Block, NumericKernel, Student
 from bmmjax.numerics.noise import Noise
 
 
 @dataclasses.dataclass(frozen=True)
-class _IndependentNormal(Kernel):
+class _IndependentNormal(NumericKernel):
     """An atom is a `mean` and a `precision` for each column. Missing values are summed out."""
-
-    columns: int
-
-    @property
-    def width(self) -> int:
-        return self.columns
 
     @property
     def n_features(self) -> int:

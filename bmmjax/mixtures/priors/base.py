@@ -110,3 +110,18 @@ def update_concentration(
     return jnp.exp(
         noise.refresh(lambda log: log - jnp.exp(log) + log_likelihood(jnp.exp(log)), jnp.log(value))
     )
+
+
+class OneConcentration(WeightPrior):
+    """A prior whose state is one concentration, which is learned if the field of that name is None."""
+
+    concentration: float | None
+
+    def initial_state(self, n_components: int) -> Arrays:
+        return {"concentration": initial_concentration(self.concentration)}
+
+    def next_concentration(self, noise: Noise, state: Arrays, counts: Array) -> Array:
+        def of_counts(value: Array) -> Array:
+            return self.log_probability({"concentration": value}, counts)
+
+        return update_concentration(noise, state["concentration"], self.concentration, of_counts)

@@ -15,7 +15,7 @@ from bmmjax.numerics.noise import Noise, categorical
 
 
 @dataclasses.dataclass(frozen=True)
-class DirichletProcess(WeightPrior):
+class DirichletProcess(base.OneConcentration):
     """Weights ~ Dirichlet(α/K, ..., α/K), which tends to the Dirichlet process as K grows.
 
     The `concentration` α is learned under a Gamma(1, 1) prior unless it is given.
@@ -26,19 +26,11 @@ class DirichletProcess(WeightPrior):
     def _each(self, concentration: Array, n_components: int) -> Array:
         return concentration / n_components
 
-    def initial_state(self, n_components: int) -> Arrays:
-        return {"concentration": base.initial_concentration(self.concentration)}
-
     def log_probability(self, state: Arrays, counts: Array) -> Array:
         return base.log_dirichlet_multinomial(self._each(state["concentration"], counts.shape[1]), counts[0])
 
     def update(self, noise: Noise, state: Arrays, counts: Array, capacity: int) -> tuple[Arrays, Array]:
-        concentration = base.update_concentration(
-            noise,
-            state["concentration"],
-            self.concentration,
-            lambda x: self.log_probability({"concentration": x}, counts),
-        )
+        concentration = self.next_concentration(noise, state, counts)
         return {"concentration": concentration}, noise.log_dirichlet(
             self._each(concentration, counts.shape[1]) + counts
         )

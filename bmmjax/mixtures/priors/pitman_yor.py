@@ -8,7 +8,7 @@ from jax import Array
 
 from bmmjax.mixtures.kernels.base import Arrays
 from bmmjax.mixtures.priors import base
-from bmmjax.mixtures.priors.base import Proposals, WeightPrior, Weights
+from bmmjax.mixtures.priors.base import Proposals, Weights
 from bmmjax.mixtures.sites import sample_log_gamma
 from bmmjax.numerics.noise import Noise
 
@@ -20,7 +20,7 @@ def _break_sticks(log_gammas: Array) -> Array:
 
 
 @dataclasses.dataclass(frozen=True)
-class PitmanYor(WeightPrior):
+class PitmanYor(base.OneConcentration):
     """Stick k takes a Beta(1 − d, α + kd) share of what is left, which gives many small clusters.
 
     d is the `discount`. The `concentration` α is learned under a Gamma(1, 1) prior unless it is given.
@@ -34,9 +34,6 @@ class PitmanYor(WeightPrior):
 
     def _own_and_later(self, counts: Array) -> tuple[Array, Array]:
         return counts[0, :-1], counts.sum() - jnp.cumsum(counts[0, :-1])
-
-    def initial_state(self, n_components: int) -> Arrays:
-        return {"concentration": base.initial_concentration(self.concentration)}
 
     def log_probability(self, state: Arrays, counts: Array) -> Array:
         (a, b), (own, later) = (
@@ -67,12 +64,7 @@ class PitmanYor(WeightPrior):
         return swapped(self.decide(noise, state, counts, proposals)[1])
 
     def update(self, noise: Noise, state: Arrays, counts: Array, capacity: int) -> tuple[Arrays, Array]:
-        concentration = base.update_concentration(
-            noise,
-            state["concentration"],
-            self.concentration,
-            lambda x: self.log_probability({"concentration": x}, counts),
-        )
+        concentration = self.next_concentration(noise, state, counts)
         (a, b), (own, later) = self._shapes(concentration, counts.shape[1]), self._own_and_later(counts)
         return {"concentration": concentration}, _break_sticks(
             noise.log_gamma(jnp.stack([a + own, b + later]))
