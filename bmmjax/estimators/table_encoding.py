@@ -150,8 +150,9 @@ def _scaling(column: pd.Series) -> tuple[float, float, float] | None:
     if (is_far := np.abs(numbers - centre) / _WIDEST_RANGE >= scale).any():
         row = int(is_far.argmax())
         raise ValueError(
-            f"{row_namer(column)(row)}, column {column.name!r} is {numbers[row]:g}, over {_WIDEST_RANGE:,.0f} "
-            "standard deviations from the rest. Make it missing if it is a code, or take logarithms."
+            f"{row_namer(column)(row)}, column {column.name!r} is {numbers[row]:g}, over "
+            f"{_WIDEST_RANGE:,.0f} standard deviations from the rest. "
+            "Make it missing if it is a code, or take logarithms."
         )
     return centre, scale, np.median(np.diff(distinct) / scale) ** 2 / 12 + _LEAST_CELL_VARIANCE
 
