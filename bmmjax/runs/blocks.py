@@ -88,7 +88,7 @@ def choose_effort(n_series: int, settings: Settings) -> Effort:
     """A few series can afford a more thorough search than a vocabulary."""
     is_few = _is_few(n_series, settings)
     tolerance = settings.tol or (1e-8 if is_few and settings.optimizer is None else 1e-6)
-    return Effort(settings.n_starts, 16 if is_few else 0, max(tolerance, 2e-5), tolerance, settings.seed)
+    return Effort(settings.n_starts, 12 if is_few else 0, max(tolerance, 2e-5), tolerance, settings.seed)
 
 
 def map_blocks(
