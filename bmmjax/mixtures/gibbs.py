@@ -11,9 +11,10 @@ from jax.scipy.special import gammaln
 from numpy.typing import NDArray
 
 from bmmjax.mixtures.kernels.base import Arrays, Kernel
+from bmmjax.mixtures.partition import Partition, regroup, summarise
 from bmmjax.mixtures.priors.base import WeightPrior
 from bmmjax.mixtures.rows import Rows
-from bmmjax.mixtures.split_merge import Partition, split_merge, summarise
+from bmmjax.mixtures.split_merge import split_merge
 from bmmjax.numerics.arrays import AnyArray, select
 from bmmjax.numerics.noise import Noise, categorical
 from bmmjax.numerics.runtime import SHORT_LOOP_OPTIONS
@@ -108,12 +109,6 @@ def draw_labels(
     return new, values, log_totals.sum()
 
 
-def _relabel(partition: Partition, destination: Array) -> Partition:
-    labels, statistics, counts = partition
-    regroup = functools.partial(jax.ops.segment_sum, segment_ids=destination, num_segments=len(destination))
-    return Partition(destination[labels].astype(labels.dtype), regroup(statistics), regroup(counts.T).T)
-
-
 def _merge_duplicates(kernel: Kernel, hyper: Arrays, partition: Partition) -> Partition:
     """Merge clusters that are each other's best match and more probable as one. For warm-up only.
 
@@ -136,7 +131,7 @@ def _merge_duplicates(kernel: Kernel, hyper: Arrays, partition: Partition) -> Pa
     gain = jnp.where(is_pair, together - alone - alone[:, None], -jnp.inf)
     best = gain.argmax(1)
     merges = (best[best] == labels) & (gain.max(1) > 0)
-    return _relabel(partition, jnp.where(merges, jnp.minimum(best, labels), labels))
+    return regroup(partition, jnp.where(merges, jnp.minimum(best, labels), labels), len(labels))
 
 
 def sweep(state: State, rows: Rows, tuning: Array | int, sampler: Sampler) -> State:
@@ -169,7 +164,7 @@ def sweep(state: State, rows: Rows, tuning: Array | int, sampler: Sampler) -> St
         )
     else:
         prior_state, partition = old.prior_state, summarise(kernel, rows, labels, prior.n_groups, k)
-    partition = _relabel(partition, prior.reorder(noise, prior_state, partition.counts))
+    partition = regroup(partition, prior.reorder(noise, prior_state, partition.counts), k)
 
     prior_state, log_weights = prior.update(noise, prior_state, partition.counts, labels.size)
     parameters = Parameters(hyper, kernel.draw(noise, partition.statistics, hyper), prior_state, log_weights)

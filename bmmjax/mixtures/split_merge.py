@@ -6,13 +6,12 @@ rule for the sides of a split. The fit sees only which rows the pair holds, whic
 change, so it also gives the probability of the split that would undo a merge.
 """
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from bmmjax.mixtures.kernels.base import Arrays, Block, Kernel
+from bmmjax.mixtures.partition import Partition, count_rows, regroup, sum_rows
 from bmmjax.mixtures.priors.base import Proposals, WeightPrior
 from bmmjax.mixtures.rows import Rows
 from bmmjax.numerics.arrays import fold, stage
@@ -20,36 +19,6 @@ from bmmjax.numerics.noise import Noise
 from bmmjax.numerics.special import log
 
 _EM_STEPS = 3
-
-
-class Partition(NamedTuple):
-    labels: Array  # (blocks, rows)
-    statistics: Array  # (K, features)
-    counts: Array  # (groups, K)
-
-
-def _sum_rows(features: Array, index: Array, size: int) -> Array:
-    """(size, features). A row whose index is `size` is left out."""
-    return jax.ops.segment_sum(features.T, index, size + 1, mode="promise_in_bounds")[:size]
-
-
-def _count(rows: Rows, labels: Array, n_groups: int, size: int) -> Array:
-    index = (rows.group * size + labels).ravel()
-    return (
-        jnp.zeros(n_groups * size)
-        .at[index]
-        .add(rows.valid.ravel(), mode="promise_in_bounds")
-        .reshape(-1, size)
-    )
-
-
-def summarise(kernel: Kernel, rows: Rows, labels: Array, n_groups: int, n_components: int) -> Partition:
-    def add_block(index: Array, total: Array) -> Array:
-        own = jnp.where(rows.valid[index], labels[index], n_components)
-        return total + _sum_rows(kernel.features(rows.block(index)), own, n_components)
-
-    statistics = lax.fori_loop(0, len(labels), add_block, jnp.zeros((n_components, kernel.n_features)))
-    return Partition(labels, statistics, _count(rows, labels, n_groups, n_components))
 
 
 def _pairing(turn: Array, n_components: int) -> tuple[Array, Array]:
@@ -112,7 +81,7 @@ def _draw_sides(
         softplus = jnp.maximum(logit, 0) + log(1 + decay)
         cell = jnp.where(rows.valid[index], 2 * own + side, size)
         return total + jnp.concatenate(
-            [_sum_rows(part, cell, size) for part in (features, softplus[None])], 1
+            [sum_rows(part, cell, size) for part in (features, softplus[None])], 1
         ), side
 
     total, sides = lax.scan(add_block, jnp.zeros((size, kernel.n_features + 1)), jnp.arange(len(labels)))
@@ -137,7 +106,9 @@ def split_merge(
     pair = jnp.where(rows.valid[window], pair_of[labels[window]], n_pairs)
     rules = _splitting_rules(noise, kernel, hyper, rows.block(window), pair, n_pairs)
     sides, sums = _draw_sides(noise, kernel, rows, labels, pair_of, rules)
-    counts = _count(rows, 2 * labels + sides, prior.n_groups, 2 * n_components).reshape(-1, n_components, 2)
+    counts = count_rows(rows, 2 * labels + sides, prior.n_groups, 2 * n_components).reshape(
+        -1, n_components, 2
+    )
     side_sizes, statistics = counts.sum(0), sums[..., :-1]
 
     # The larger label of a pair, and the larger side of a split, keep the name. Coins break ties.
@@ -169,15 +140,10 @@ def split_merge(
         stay = stay.at[kept, leaving].set(jnp.where(accepted & is_split, other, kept))
         return stay.at[other].set(jnp.where(accepted & ~is_split, kept, other)[:, None]).ravel()
 
-    def regroup(by_side: Array, destination: Array) -> Array:
-        return jax.ops.segment_sum(by_side.reshape(2 * n_components, -1), destination, n_components)
-
-    by_side = jnp.moveaxis(counts, 0, -1)
-    proposed = regroup(by_side, destinations(jnp.ones(n_pairs, bool))).T
+    by_side = Partition(
+        2 * labels + sides, statistics.reshape(2 * n_components, -1), counts.reshape(-1, 2 * n_components)
+    )
+    proposed = regroup(by_side, destinations(jnp.ones(n_pairs, bool)), n_components).counts
     proposals = Proposals(pairs, proposed, jnp.where(enabled & (apart_sizes[1] > 0), threshold, jnp.inf))
     prior_state, accepted = prior.decide(noise, prior_state, counts.sum(-1), proposals)
-    destination = destinations(accepted)
-    new_labels = destination[2 * labels + sides].astype(labels.dtype)
-    return prior_state, Partition(
-        new_labels, regroup(statistics, destination), regroup(by_side, destination).T
-    )
+    return prior_state, regroup(by_side, destinations(accepted), n_components)
