@@ -14,8 +14,8 @@ from numpyro.infer.autoguide import AutoNormal
 from bmmjax.mixtures import gibbs
 from bmmjax.mixtures.gibbs import Parameters, Sampler, State
 from bmmjax.mixtures.models import mixture_model
+from bmmjax.mixtures.partition import summarise
 from bmmjax.mixtures.rows import Rows
-from bmmjax.mixtures.split_merge import summarise
 from bmmjax.numerics.noise import Noise
 from bmmjax.numerics.runtime import double_precision
 from bmmjax.runs.chains import Plan
