@@ -4,26 +4,15 @@ from typing import Annotated, Literal
 
 import typer
 
-from bmmjax.cli.common import (
-    Decimal,
-    Output,
-    TableFile,
-    Top,
-    count_of,
-    naming,
-    print_table,
-    printable,
-    start_jax,
-)
+import bmmjax
+from bmmjax.cli import common
+from bmmjax.cli.common import count_of, print_table, printable
 
 
 def cluster(
-    file: TableFile,
-    further: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
-    columns: Annotated[
-        list[str] | None,
-        typer.Option(metavar="COL ...", help="The columns to cluster on. [default: all but ids]"),
-    ] = None,
+    file: common.TableFile,
+    further: common.FurtherColumns = None,
+    columns: common.Columns = None,
     group: Annotated[
         str | None, typer.Option(metavar="COL", help="Groups that share clusters but not weights.")
     ] = None,
@@ -35,36 +24,36 @@ def cluster(
     ] = None,
     max_components: Annotated[int, typer.Option(metavar="N", help="The largest truncation.")] = 128,
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="The seed.")] = 0,
-    decimal: Decimal = None,
-    output: Output = None,
-    top: Top = 20,
+    decimal: common.Decimal = None,
+    output: common.Output = None,
+    save: common.Save = None,
+    plot: common.Plot = None,
+    top: common.Top = 20,
 ) -> None:
     """Cluster the rows of a table with a Dirichlet-process mixture."""
     import pandas as pd
 
     from bmmjax.estimators.dp_mixture import DPMixture
     from bmmjax.io.feature_tables import read_features
-    from bmmjax.io.files import check_output
     from bmmjax.io.tables import write_table
 
-    if further and not columns:
-        raise ValueError(
-            f"{further[0]!r} follows the file. Give one file, and put --columns before column names."
-        )
-    if output is not None:
-        check_output(output, [file])
-    wanted = [
-        name.strip() for entry in [*(columns or []), *(further or [])] for name in entry.split(",") if name
-    ]
+    wanted = common.column_names(columns, further)
+    common.check_outputs([file], output=output, save=save, plot=plot)
     features, groups, left_out, table = read_features(file, wanted, group, decimal)
 
-    start_jax()
+    common.start_jax()
     model = DPMixture(kernel=kernel, max_sweeps=max_sweeps, max_components=max_components, random_state=seed)
-    with naming(file):
+    with common.naming(file):
         model.fit(features, groups=groups)
     if output is not None:
         own = model.probabilities_[range(len(features)), model.labels_]
         write_table(table.beside(pd.DataFrame({"cluster": model.labels_, "probability": own})), output)
+    common.save_model(model, save, group=group)
+    common.save_plot(
+        plot,
+        lambda ax: bmmjax.plots.clusters(model, features, ax=ax),
+        lambda ax: bmmjax.plots.similarity(model, ax=ax),
+    )
 
     state = "converged" if model.converged_ else "NOT converged"
     print(f"{count_of(model.n_clusters_, 'cluster')} in {count_of(len(features), 'row')}, {state}")
@@ -81,3 +70,4 @@ def cluster(
         )
     if output is not None:
         print(f"\nWrote each row with its cluster to {printable(str(output))}.")
+    common.report_files(save, plot)

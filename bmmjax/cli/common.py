@@ -2,23 +2,87 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.axes import Axes
 
 Output = Annotated[
-    Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write the full table as CSV.")
+    Path | None,
+    typer.Option(
+        "--output", "-o", metavar="FILE", help="Write the full table: .csv, .tsv, .xlsx or .parquet."
+    ),
 ]
+Save = Annotated[Path | None, typer.Option(metavar="FILE", help="Save the model, for `bmmjax predict`.")]
+Plot = Annotated[Path | None, typer.Option(metavar="FILE", help="Draw a figure: .png, .pdf or .svg.")]
+Columns = Annotated[
+    list[str] | None, typer.Option(metavar="COL ...", help="The columns to use. [default: all but ids]")
+]
+# An option takes one value, so the names after the first of --columns arrive as arguments.
+FurtherColumns = Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")]
 TableFile = Annotated[
-    Path, typer.Argument(metavar="FILE", help="A CSV or TSV table, gzipped or not, or - for stdin.")
+    Path, typer.Argument(metavar="FILE", help="A table: CSV, TSV, gzip, xlsx, Parquet, or - for stdin.")
 ]
 Decimal = Annotated[Literal[".", ","] | None, typer.Option(help="The file's decimal mark.")]
 Top = Annotated[int, typer.Option(min=0, metavar="N", help="How many rows to print.")]
+
+
+def column_names(columns: list[str] | None, further: list[str] | None) -> list[str]:
+    """The names after --columns, between spaces or commas."""
+    if further and not columns:
+        raise ValueError(
+            f"{further[0]!r} follows the file. Give one file, and put --columns before column names."
+        )
+    return [
+        name.strip() for entry in [*(columns or []), *(further or [])] for name in entry.split(",") if name
+    ]
+
+
+def check_outputs(
+    inputs: Sequence[Path | None], save: Path | None = None, plot: Path | None = None, **tables: Path | None
+) -> None:
+    """Refuse, before any work is done, what could not be written. Tables go by their options' names."""
+    from bmmjax.io.files import check_output
+    from bmmjax.io.tables import check_table_name
+
+    options: dict[Path, str] = {}
+    for option, path in {**tables, "save": save, "plot": plot}.items():
+        if path is None:
+            continue
+        check_output(path, filter(None, inputs))
+        if option in tables:
+            check_table_name(path)
+        if (earlier := options.setdefault(path.resolve(), option)) != option:
+            raise ValueError(f"--{earlier} and --{option} both name {path}. Give each a file of its own.")
+    if plot is not None and plot.suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise ValueError(f"{plot} does not say what kind of figure to draw. End it in .png, .pdf or .svg.")
+
+
+def save_model(model: Any, path: Path | None, **columns: str | None) -> None:
+    """For --save. `columns` are the names that `predict` will look for, as in group="site"."""
+    if path is not None:
+        from bmmjax.io.models import write_model
+
+        write_model(model, path, {role: name for role, name in columns.items() if name is not None})
+
+
+def save_plot(path: Path | None, *panels: Callable[["Axes"], Any]) -> None:
+    """For --plot. Each panel draws on the axes that it is given."""
+    if path is not None:
+        from bmmjax.plots.figures import write_figure
+
+        write_figure(path, panels)
+
+
+def report_files(save: Path | None = None, plot: Path | None = None) -> None:
+    for path, done in ((save, "Saved the model"), (plot, "Wrote the figure")):
+        if path is not None:
+            print(f"{done} to {printable(str(path))}.")
 
 
 def start_jax() -> None:

@@ -1,103 +1,208 @@
-"""Numbers and labels from the text of a column: any thousands separator, and never a silent guess."""
+"""Numbers, labels and times from the text of a column, and never a silent guess."""
 
+import contextlib
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bmmjax.io.tables import Column, Table
+from bmmjax.io.dates import read_dates
+from bmmjax.io.grids import Column, Table
 
-MISSING = r"(?i)|na|n/a|#n/a|nan|null|none|\.|-+|\?"
+MISSING = r"(?i)|na|n/a|n\.a\.?|#n/a|<na>|nan|nat|null|none|missing|\\n|\.|[-–—]+|\?"
 _SPACED_GROUPS = r"(?<=\d)[\s'’](?=\d{3}(?!\d))"
-_TOTAL = re.compile(r"(?i)\s*(grand |sub-?)?(totals?|sum|all|overall)\b")
+_NEGATIVE = r"^(?:\(([\d.,]*\d)\)|([\d.,]*\d)-|–([\d.,]*\d))$"
+_PLAIN_SIGNS = str.maketrans("０１２３４５６７８９．，＋－−", "0123456789.,+--")
+_DOUBTFUL = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"  # 1.250 and 1,250 can each be read in two ways
+_TOTAL = re.compile(r"(?i)\s*(grand |sub-?)?(totals?|sum|summe|gesamt|all|overall)\b")
+_AVERAGE = re.compile(r"(?i)\s*(mean|average|avg)\b")
 _OTHER_MARK = {".": ",", ",": "."}
+_SERIAL_DAYS = (20_000, 70_000)  # 1954 to 2091, as spreadsheets count
+
+
+def _lines(values: pd.Series) -> str:
+    """All values as one text, which is searched much faster than each by itself."""
+    return "\n".join(values.tolist()) + "\n"
+
+
+def _has_only(text: str, allowed: str) -> bool:
+    return not text.encode().translate(None, f"0123456789eE+-\n{allowed}".encode())
 
 
 def number_column(table: Table, name: str) -> Column:
-    """A column without the spaces and apostrophes that separate thousands, and with plain minus signs."""
-    column = table.column(name)
-    return column._replace(
-        distinct=column.distinct.str.replace(_SPACED_GROUPS, "", regex=True).str.replace("−", "-")
-    )
+    """A column without the spaces and apostrophes that separate thousands, and with plain signs."""
+    column = table.column_with_numbers(name)
+    if _has_only(text := _lines(column.distinct), ".,NAan") and "-\n" not in text:
+        return column
+    plain = column.distinct.str.translate(_PLAIN_SIGNS).str.replace(_SPACED_GROUPS, "", regex=True)
+    return column._replace(distinct=plain.str.replace(_NEGATIVE, r"-\1\2\3", regex=True))
 
 
-def _grouped(mark: str, groups: str) -> str:
-    """A number with `mark` between thousands, such as 1,250 or 1,250.5."""
-    return rf"[+-]?[1-9]\d{{0,2}}(?:[{mark}]\d{{3}}){groups}(?:[{_OTHER_MARK[mark]}]\d+)?"
+def _grouped(mark: str) -> str:
+    """A number with `mark` between thousands, such as 1,250 or 1,250.5, or in lakhs as 1,25,000."""
+    groups = rf"(?:[{mark}]\d{{3}})+" + (r"|(?:,\d\d)+,\d{3}" if mark == "," else "")
+    return rf"[+-]?[1-9]\d{{0,2}}(?:{groups})(?:[{_OTHER_MARK[mark]}]\d+)?"
 
 
-def _is_doubtful(values: pd.Series) -> pd.Series:
-    """1.250 and 1,250 can each be read in two ways."""
-    return values.str.fullmatch(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+def _shows_decimal(text: str, mark: str) -> bool:
+    other = _OTHER_MARK[mark]
+    forms = [rf"[+-]?\d*[{mark}]\d+(?:[eE][+-]?\d+)?"] * (mark in text) + [_grouped(other)] * (other in text)
+    return bool(forms and re.search(rf"(?m)^(?!{_DOUBTFUL}$)(?:{'|'.join(forms)})$", text))
 
 
 def decimal_mark(table: Table, columns: Sequence[Column], n_counts: int) -> str:
     """The decimal mark that the numbers show or, where they do not, the one that the separator implies."""
-    values = pd.concat([column.distinct for column in columns])
-    telling = values[~_is_doubtful(values)]
-    shown = [
-        mark
-        for mark, other in _OTHER_MARK.items()
-        if telling.str.fullmatch(rf"[+-]?\d*[{mark}]\d+(?:[eE][+-]?\d+)?|{_grouped(other, '+')}").any()
-    ]
+    texts = [_lines(column.distinct) for column in columns]
+    shown = [mark for mark in _OTHER_MARK if any(_shows_decimal(text, mark) for text in texts)]
     if len(shown) == 1:
         return shown[0]
 
     usual = "," if table.header.separator == ";" else "."
-    for position, (name, distinct, codes) in enumerate(columns):
-        doubtful, has_plain = _is_doubtful(distinct), distinct.str.fullmatch(r"\d{1,3}").any()
-        as_decimal = doubtful & distinct.str.contains(usual, regex=False)
+    for position, column in enumerate(columns):
+        doubtful, is_count = column.distinct.str.fullmatch(_DOUBTFUL), position < n_counts
+        is_plain_count = is_count and column.distinct.str.fullmatch(r"\d{1,3}").any()
+        as_decimal = doubtful & column.distinct.str.contains(usual, regex=False)
         # Beside plain counts, 1.000 is hardly a 1. With none beside it, 1,000 may well be.
-        unclear = as_decimal & has_plain & (position < n_counts)
-        unclear |= doubtful & ~as_decimal & (not has_plain) & (table.header.separator != ",")
+        unclear = as_decimal & is_plain_count
+        unclear |= doubtful & ~as_decimal & (not is_plain_count) & (table.header.separator != ",")
         if unclear.any():
-            row = int(unclear.to_numpy()[codes].argmax())
+            row = column.first_row(unclear)
             raise ValueError(
-                f"{table.place(row)}, {name} is {distinct[codes[row]]}, which can be a decimal or "
+                f"{table.place(row)}, {column.name} is {column.text(row)}, which can be a decimal or "
                 "a number of thousands. Say which mark is the decimal one, with --decimal . or --decimal ,"
             )
     return usual
 
 
-def to_numbers(table: Table, column: Column, decimal: str) -> NDArray:
-    name, distinct, codes = column
+def parse_numbers(texts: pd.Series, decimal: str) -> NDArray:
+    """NaN for what is not a number."""
+    if _has_only(text := _lines(texts), decimal) and text.count("\n") == len(texts):
+        with contextlib.suppress(ValueError):
+            return np.array([float(line or "nan") for line in text.replace(",", ".").split("\n")[:-1]])
     thousands = _OTHER_MARK[decimal]
-    plain = distinct.mask(
-        distinct.str.fullmatch(_grouped(thousands, "+")), distinct.str.replace(thousands, "")
-    )
-    is_misplaced = plain.str.contains(thousands, regex=False)
-    numbers = pd.to_numeric(plain.str.replace(decimal, ".").mask(is_misplaced), errors="coerce")
-    if (is_text := (numbers.isna() & ~distinct.str.fullmatch(MISSING)).to_numpy()).any():
-        row = int(is_text[codes].argmax())
+    plain = texts.mask(texts.str.fullmatch(_grouped(thousands)), texts.str.replace(thousands, ""))
+    plain = plain.str.replace(decimal, ".").mask(plain.str.contains(thousands, regex=False), "")
+    is_number = plain.str.fullmatch(r"(?i)[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)")
+    return plain.where(is_number, "nan").to_numpy(object).astype(float)
+
+
+def _per_row(column: Column, numbers: NDArray) -> NDArray:
+    values = numbers[column.codes]
+    return values if column.stored is None else np.where(np.isnan(column.stored), values, column.stored)
+
+
+def to_numbers(table: Table, column: Column, decimal: str) -> NDArray:
+    numbers = parse_numbers(column.distinct, decimal)
+    is_text = np.isnan(numbers)
+    is_text[is_text] = ~column.distinct[is_text].str.fullmatch(MISSING).to_numpy(bool)
+    if is_text.any():
+        row = column.first_row(is_text)
         raise ValueError(
-            f"{table.place(row)}, {name} is {distinct[codes[row]][:40]!r}, which is not a number. "
+            f"{table.place(row)}, {column.name} is {column.text(row)!r}, which is not a number. "
             "Write it without units, or remove the line if it is a note or a second header."
         )
-    return numbers.to_numpy(float)[codes]
+    return _per_row(column, numbers)
+
+
+def loosely(text: str) -> str:
+    """What stays of a label however it is typed: without case, full-width forms and a final full stop."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().removesuffix(".").split())
+
+
+def spellings(table: Table, column: Column) -> Column:
+    """A column of labels, sorted. A rare second spelling of one would silently be a label of its own."""
+    merged, labels = pd.factorize(column.distinct.str.normalize("NFC"), sort=True)
+    column = Column(column.name, pd.Series(labels, dtype=object), merged[column.codes])
+    counts, keys = pd.Series(np.bincount(column.codes)), column.distinct.map(loosely)
+    # In short codes, such as the genotypes AA and Aa, case has a meaning.
+    is_stray = (2 * counts < counts.groupby(keys).transform("max")) & (keys.str.len() > 2)
+    if is_stray.any():
+        row = column.first_row(is_stray)
+        usual = column.distinct[counts[keys == keys[column.codes[row]]].idxmax()]
+        raise ValueError(
+            f"{table.place(row)}, {column.name} is {column.text(row)!r}, but elsewhere it is spelled "
+            f"{usual[:40]!r}. Spell them alike, or give them clearly different names."
+        )
+    return column
+
+
+def _refuse_empty(table: Table, column: Column, is_empty: pd.Series, what: str) -> None:
+    if is_empty.any():
+        row = column.first_row(is_empty)
+        state = "missing" if column.text(row) else "empty"
+        raise ValueError(f"{table.place(row)}, {column.name} is {state}. Give the row a {what}.")
 
 
 def to_labels(table: Table, column: Column) -> pd.Series:
-    name, distinct, codes = column
-    if (is_empty := (distinct == "").to_numpy()).any():
+    """Labels as they were typed, as a categorical series."""
+    _refuse_empty(table, column, column.distinct == "", "label")
+    column = spellings(table, column)
+    return pd.Series(pd.Categorical.from_codes(column.codes, column.distinct), name=column.name)
+
+
+def are_serial_dates(name: str, values: NDArray) -> bool:
+    """Whether numbers are a spreadsheet's dates that lost their format. Only the name can tell."""
+    known = values[~np.isnan(values)]
+    is_named = re.search(r"(?i:(?<![a-z])(date|datum|fecha|when)(?![a-z]))|[a-z]Date", name)
+    return bool(is_named and len(known) and _SERIAL_DAYS[0] < known.min() <= known.max() < _SERIAL_DAYS[1])
+
+
+def _numbered_times(table: Table, name: str, decimal: str | None) -> NDArray | None:
+    """Times that are all numbers, or all one word and a number, such as "week 2"."""
+    column = number_column(table, name)
+    worded = column.distinct.str.extract(r"^([^\W\d]+)[ _.-]?(\d{1,3})$")
+    if worded[0].notna().all() and worded[0].str.casefold().nunique() == 1:
+        return _per_row(column, worded[1].to_numpy(float))
+    if not column.distinct.str.fullmatch(r"(?!\d+\.\d\d?\.\d)[+-]?[\d.,]*\d([eE][+-]?\d+)?").all():
+        return None
+    values = to_numbers(table, column, decimal or decimal_mark(table, [column], n_counts=0))
+    return values if np.isfinite(values).all() else None
+
+
+def to_times(table: Table, column: Column, decimal: str | None = None) -> pd.Series:
+    """One time a row: whole numbers, other numbers, or dates (`datetime64`, without a time zone)."""
+    _refuse_empty(table, column, column.distinct.str.fullmatch(MISSING), "time")
+    is_compact = column.distinct.str.fullmatch(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])").all()
+    numbers = None if is_compact else _numbered_times(table, column.name, decimal)
+    if numbers is not None and are_serial_dates(column.name, numbers):
+        days = pd.Series(numbers, name=column.name)
+        return pd.to_datetime(days, unit="D", origin="1899-12-30").dt.round("s")
+    if numbers is not None:
+        is_whole = (numbers == np.round(numbers)).all() and np.abs(numbers).max() < 2**63
+        return pd.Series(numbers.astype(np.int64) if is_whole else numbers, name=column.name)
+
+    dates = read_dates(table, column)
+    if (is_bad := dates.isna()).any():
+        # Among numbers, it is the other value that is wrong.
+        is_odd = ~column.distinct.str.fullmatch(r"[+-]?\d+([.,]\d+)?")
+        row = column.first_row(is_odd if is_bad.all() and is_odd.any() else is_bad)
         raise ValueError(
-            f"{table.place(int(is_empty[codes].argmax()))}, {name} is empty. Give the row a label."
+            f"{table.place(row)}, {column.name} is {column.text(row)!r}, so the times cannot be put in "
+            "order. Write them all as numbers, or all as dates such as 2024-01-31."
         )
-    merged, labels = pd.factorize(distinct.str.normalize("NFC"))
-    return pd.Series(pd.Categorical.from_codes(merged[codes], labels), name=name)
+    return pd.Series(dates.to_numpy()[column.codes], name=column.name)
 
 
 def refuse_totals(table: Table, columns: Sequence[NDArray]) -> None:
-    """A first or last row of totals would be fitted as one huge observation."""
-    values = np.nan_to_num(np.transpose(columns))
-    for row in {0, len(values) - 1}:
-        is_sum = np.isclose(2 * values[row], values.sum(axis=0), rtol=1e-9, atol=0)
-        is_labelled = any(_TOTAL.match(str(cell)) for cell in table.cells.iloc[row])
-        is_telling = is_sum & (values[row] != 0)
-        is_unlikely = is_sum.all() and len(columns) > 1 and np.count_nonzero(values.any(axis=1)) > 4
-        if len(values) > 2 and is_telling.any() and (is_labelled or is_unlikely):
+    """A first or last row of totals or averages would be fitted as one more observation."""
+    values = np.transpose(columns)
+    if len(values) < 3:
+        return
+    sums, counts = np.nansum(values, axis=0), (~np.isnan(values)).sum(axis=0)
+    values = np.nan_to_num(values)
+    for row in (len(values) - 1, 0):
+        own, texts = values[row], [str(cell) for cell in table.cells.iloc[row]]
+        # A labelled row may have been rounded.
+        is_total = any(map(_TOTAL.match, texts)) and (np.isclose(own, sums - own, 1e-3) & (own != 0)).any()
+        is_mean = any(map(_AVERAGE.match, texts)) and np.isclose(own * counts, sums, 1e-2).any()
+        is_sum = np.isclose(2 * own, sums, rtol=1e-9, atol=0)
+        is_unlikely = is_sum.all() and own.any() and len(own) > 1 and np.count_nonzero(values.any(axis=1)) > 4
+        if is_total or is_mean or is_unlikely:
+            kind, name = ("means", "averages") if is_mean else ("sums", "totals")
             raise ValueError(
-                f"{table.place(row)}, the numbers are the sums of all other rows, so this looks like a "
-                "row of totals. Remove it, or move it between other rows if it is an observation."
+                f"{table.place(row)}, the numbers are the {kind} of all other rows, so this looks like a "
+                f"row of {name}. Remove it, or move it between other rows if it is an observation."
             )

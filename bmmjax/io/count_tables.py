@@ -24,7 +24,8 @@ def read_counts(
 ) -> CountTable:
     """Read and check the named columns. Labels stay as they were typed."""
     numeric = [name for name in (successes, trials, weight) if name is not None]
-    table = read_table(path, numeric if by is None else [*numeric, by])
+    wanted = numeric if by is None else [*numeric, by]
+    table = read_table(path, wanted, repeating=wanted)
     columns = [number_column(table, name) for name in numeric]
     mark = decimal or decimal_mark(table, columns, n_counts=2)
     h, n, *frequency = (to_numbers(table, column, mark) for column in columns)

@@ -2,54 +2,74 @@
 
 import contextlib
 import gzip
+import io
 import os
+import re
+import shutil
 import sys
 import tempfile
+import threading
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import IO
 
 MAX_BYTES = 1 << 32
 STANDARD_INPUT = Path("-")
+
+_draft_folders: set[str] = set()
+_drafting = threading.Lock()
 
 
 def display_name(path: Path) -> str:
     return "standard input" if path == STANDARD_INPUT else str(path)
 
 
+def split_sheet(path: Path) -> tuple[Path, str | None]:
+    """`book.xlsx#Results` is one sheet of a workbook."""
+    match = re.fullmatch(r"(?is)(.*?\.xls[xm])#(.+)", path.name)
+    return (path.with_name(match[1]), match[2]) if match and not path.exists() else (path, None)
+
+
 def read_bytes(path: Path) -> bytes:
-    """A file's content, unpacked if its name ends in .gz. The name - is standard input."""
-    if path == STANDARD_INPUT:
-        opened = contextlib.nullcontext(sys.stdin.buffer)
-    else:
-        opened = (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb")  # type: ignore[assignment]
-    too_large = ValueError(f"{display_name(path)} is larger than the limit of 4 GB. Split it, or use Python.")
-    with opened as stream:
-        if path.is_file() and path.stat().st_size > MAX_BYTES:
-            raise too_large
+    """A file's content, unpacked if it is gzipped. The name - is standard input."""
+    source = display_name(path)
+    too_large = ValueError(f"{source} is larger than the limit of 4 GB. Split it, or use Python.")
+
+    def read_all(stream: IO[bytes] | gzip.GzipFile) -> bytes:
         chunks, size = [], 0
-        try:
-            while chunk := stream.read(1 << 24):
-                chunks.append(chunk)
-                if (size := size + len(chunk)) > MAX_BYTES:
-                    raise too_large
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise ValueError(f"{path} is not a whole gzip file ({error}). Copy or pack it again.") from error
-    return b"".join(chunks)
+        while chunk := stream.read(1 << 24):
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > MAX_BYTES:
+                raise too_large
+        return b"".join(chunks)
+
+    if path == STANDARD_INPUT:
+        content = read_all(sys.stdin.buffer)
+    elif path.is_file() and path.stat().st_size > MAX_BYTES:
+        raise too_large
+    else:
+        with path.open("rb") as stream:
+            content = read_all(stream)
+    try:
+        return read_all(gzip.GzipFile(fileobj=io.BytesIO(content))) if content[:2] == b"\x1f\x8b" else content
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise ValueError(f"{source} is not a whole gzip file ({error}). Copy or pack it again.") from error
 
 
-def read_text(path: Path) -> str:
-    """A file's text, in whatever encoding it was saved, with every line ending in a newline alone."""
+def decode(content: bytes, source: str) -> str:
+    """Text, in whatever encoding it was saved, with every line ending in a newline alone."""
     import chardet
 
-    content = read_bytes(path)
     try:
         text = content.decode(chardet.detect(content, max_bytes=len(content) + 1)["encoding"] or "utf-8")
     except UnicodeDecodeError as error:
-        raise ValueError(
-            f"{display_name(path)} is not a text file. Save it as text or CSV, in UTF-8."
-        ) from error
+        raise ValueError(f"{source} is not a text file. Save it as text or CSV, in UTF-8.") from error
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(path: Path) -> str:
+    return decode(read_bytes(path), display_name(path))
 
 
 def check_output(path: Path, inputs: Iterable[Path]) -> None:
@@ -58,7 +78,12 @@ def check_output(path: Path, inputs: Iterable[Path]) -> None:
         raise ValueError(f"{path} is a folder. Name a file to write.")
     if not path.parent.is_dir():
         raise ValueError(f"The folder {path.parent} does not exist. Create it, or write somewhere else.")
-    if path.is_file() and any(source.exists() and path.samefile(source) for source in inputs):
+    if path == STANDARD_INPUT:
+        raise ValueError("- is standard input, and cannot be written. Name a file, or /dev/stdout.")
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise ValueError(f"{path} may not be written. Check the permissions, or write somewhere else.")
+    files = (split_sheet(source)[0] for source in inputs)
+    if path.is_file() and any(file.exists() and path.samefile(file) for file in files):
         raise ValueError(f"{path} is also an input, and would be overwritten. Choose another name.")
 
 
@@ -77,9 +102,28 @@ def replacing(path: Path) -> Iterator[Path]:
         yield path
         return
     target = path.resolve()
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".bmmjax-") as folder:
+    if not target.parent.is_dir():
+        check_output(path, [])
+    with _drafting:
+        _draft_folders.add(folder := tempfile.mkdtemp(dir=target.parent, prefix=".bmmjax-"))
+    try:
         draft = Path(folder) / path.name
         yield draft
+        with draft.open("rb+") as stream:
+            os.fsync(stream.fileno())  # or a crash could leave the new name without the new content
         if target.exists():
             draft.chmod(target.stat().st_mode)
-        os.replace(draft, target)
+        with _drafting:
+            os.replace(draft, target)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+        with _drafting:
+            _draft_folders.discard(folder)
+
+
+def abandon_drafts() -> None:
+    """For a process that is about to be ended from another thread: remove its drafts, and allow no more."""
+    _drafting.acquire()
+    # The second pass is for a file that its writer made during the first.
+    for folder in 2 * list(_draft_folders):
+        shutil.rmtree(folder, ignore_errors=True)

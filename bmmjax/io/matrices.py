@@ -11,8 +11,9 @@ import numpy as np
 import scipy.io
 import scipy.sparse
 
-from bmmjax.io.files import read_bytes, read_text, replacing
-from bmmjax.io.tables import MissingColumnError, read_table
+from bmmjax.io.files import read_bytes, read_text, replacing, split_sheet
+from bmmjax.io.headers import MissingColumnError
+from bmmjax.io.tables import read_table
 
 MAX_SIDE = 50_000_000
 _HEADER = re.compile(rb"(?:\s*%.*\n)*")
@@ -68,16 +69,26 @@ def write_matrix(matrix: Any, path: Path) -> None:
         )
 
 
-def read_labels(path: Path, column: str, lengths: tuple[int, ...]) -> list[str]:
-    """One label a line, or the `column` of a table. There must be as many as one of `lengths`."""
+def _column_of(path: Path, name: str) -> list[str]:
+    column = read_table(path, [name]).column(name)
+    return column.distinct[column.codes].tolist()
+
+
+def _listed_or_column(path: Path, column: str, lengths: tuple[int, ...]) -> list[str]:
     labels = [line.strip() for line in read_text(path).split("\n") if line.strip()]
     # A plain list can hold the column's own name as a label, so there its length decides.
     heads_a_table = labels and re.search(rf"(?i)^\W*{column}\W*[,;\t]|[,;\t]\W*{column}\b", labels[0])
     has_lone_header = len(labels) == lengths[0] + 1 and labels[0].strip('"').lower() == column
     if heads_a_table or has_lone_header or len(labels) not in lengths:
         with contextlib.suppress(MissingColumnError):
-            _, distinct, codes = read_table(path, [column]).column(column)
-            labels = distinct[codes].tolist()
+            labels = _column_of(path, column)
+    return labels
+
+
+def read_labels(path: Path, column: str, lengths: tuple[int, ...]) -> list[str]:
+    """One label a line, or the `column` of a table. There must be as many as one of `lengths`."""
+    is_text = split_sheet(path)[0].suffix.lower() not in (".xlsx", ".parquet")
+    labels = _listed_or_column(path, column, lengths) if is_text else _column_of(path, column)
     if len(labels) not in lengths:
         raise ValueError(
             f"{path} has {len(labels):,} entries, but the matrix needs {lengths[0]:,}. "
