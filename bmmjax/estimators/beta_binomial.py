@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import ndtri
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from bmmjax.betabinom.population import Population, with_strangers
@@ -16,6 +15,7 @@ from bmmjax.betabinom.simulation import draw_counts
 from bmmjax.estimators import count_checks as checks
 from bmmjax.estimators import count_options as options
 from bmmjax.estimators.count_input import NamedSeries, one_series
+from bmmjax.estimators.fitted_repr import FittedRepr, counted
 from bmmjax.estimators.many import fit_best
 from bmmjax.numerics.checks import make_seed, proportion, whole_number
 from bmmjax.runs import observations, uncertainty
@@ -25,7 +25,7 @@ def _row_labels(h: Any) -> pd.Index | None:
     return h.index if isinstance(h, pd.Series | pd.DataFrame) else None
 
 
-class BetaBinomialMixture(BaseEstimator):
+class BetaBinomialMixture(FittedRepr):
     """A mixture of beta-binomials for h successes in n trials, fitted by maximum likelihood.
 
     p(h | n) = Σ_k w_k BetaBinomial(h | n, α_k, β_k)
@@ -35,8 +35,8 @@ class BetaBinomialMixture(BaseEstimator):
         family: "beta-binomial", or "binomial" for components without overdispersion. With "auto", the
             first also considers its binomial special cases.
         max_components: the largest K that "auto" tries.
-        optimizer: any optax optimiser. The default is `betabinom.newton()`. A pickled model keeps its
-            fit but not its optimiser.
+        optimizer: any optax optimiser. The default is `betabinom.newton()`. A pickled or saved model
+            keeps its fit but not its optimiser.
         n_starts: starting points for each way of adding a component. The default suits the data.
         max_iter: steps from one start: by default 300, or 5,000 with an `optimizer`.
         tol: stop when a Newton step would gain less than this many nats.
@@ -120,6 +120,10 @@ class BetaBinomialMixture(BaseEstimator):
         )
         self._posterior: Population | None = None
         return self
+
+    def _headline(self) -> str:
+        components = counted(self.n_components_, f"{self.family_} component")
+        return f"{components} for {counted(self.n_observations_, 'observation')}"
 
     def summary(self) -> pd.DataFrame:
         """One row a component."""

@@ -11,13 +11,16 @@ from sklearn.utils.validation import check_is_fitted
 
 from bmmjax import partitions
 from bmmjax.estimators.count_checks import check_same_order
+from bmmjax.estimators.fitted_repr import FittedRepr, counted
 from bmmjax.estimators.mixture_base import MixtureEstimator
+from bmmjax.estimators.mixture_limits import check_draws_fit
 from bmmjax.estimators.table_encoding import Encoding, as_frame, as_numbers, learn_encoding
 from bmmjax.numerics.checks import make_seed, proportion, whole_number
 from bmmjax.runs import predictive
 
 
-def _describe_clusters(frame: pd.DataFrame, encoding: Encoding, labels: NDArray) -> pd.DataFrame:
+def describe_clusters(frame: pd.DataFrame, encoding: Encoding, labels: NDArray) -> pd.DataFrame:
+    """One row a cluster: its size, and each column's mean and standard deviation or its mode."""
     sizes = pd.Series(np.bincount(labels))
     columns = {"size": sizes, "share": sizes / len(labels)}
     for name in encoding.numeric:
@@ -28,7 +31,7 @@ def _describe_clusters(frame: pd.DataFrame, encoding: Encoding, labels: NDArray)
     return pd.DataFrame(columns).rename_axis("cluster")
 
 
-class DPMixture(ClusterMixin, MixtureEstimator):
+class DPMixture(ClusterMixin, FittedRepr, MixtureEstimator):
     """A Bayesian mixture that learns its number of clusters, for tables of numbers and categories.
 
     x_i ~ Σ_k w_k f(x_i | θ_k). Numeric columns are normal within a cluster, and others categorical.
@@ -73,16 +76,20 @@ class DPMixture(ClusterMixin, MixtureEstimator):
         check_same_order(X, groups, ("X", "groups"))
         frame = as_frame(X)
         encoding = learn_encoding(frame, isinstance(X, pd.DataFrame))
+        check_draws_fit(self.get_params(), encoding, len(frame), groups)
         self._sample_posterior(frame, encoding, groups)
         self._record_columns(frame.columns)
         self.labels_ = partitions.point_estimate(self.label_draws_)
         self.probabilities_ = partitions.membership(self.labels_, self.label_draws_)
         self.n_clusters_ = int(self.labels_.max()) + 1
         self._clusters, self._shares = (
-            _describe_clusters(frame, encoding, self.labels_),
+            describe_clusters(frame, encoding, self.labels_),
             self._cluster_shares(),
         )
         return self
+
+    def _headline(self) -> str:
+        return f"{counted(self.n_clusters_, 'cluster')} in {counted(len(self.labels_), 'row')}"
 
     def _cluster_shares(self) -> NDArray:
         """How each predictive term's training rows are spread over the clusters of `labels_`."""

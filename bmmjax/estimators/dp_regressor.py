@@ -11,13 +11,18 @@ from scipy.special import stdtr, stdtrit
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
+from bmmjax import partitions
 from bmmjax.estimators import count_checks as checks
+from bmmjax.estimators.dp_mixture import describe_clusters
+from bmmjax.estimators.fitted_repr import FittedRepr, counted
 from bmmjax.estimators.mixture_base import MixtureEstimator
+from bmmjax.estimators.mixture_limits import check_draws_fit
 from bmmjax.estimators.table_encoding import as_frame, learn_encoding
 from bmmjax.numerics.checks import proportion
 from bmmjax.runs import predictive
 
 _TARGET = "<y>"
+_DRAWS_SUMMARISED = 100
 
 
 def _with_target(frame: pd.DataFrame, y: Any) -> pd.DataFrame:
@@ -51,7 +56,7 @@ def _quantile(weights: NDArray, location: NDArray, scale: NDArray, df: NDArray, 
     return find_root(excess, (mean - reach, mean + reach), args=(np.arange(n_rows),), tolerances=tolerances).x
 
 
-class DPMixtureRegressor(RegressorMixin, MixtureEstimator):
+class DPMixtureRegressor(RegressorMixin, FittedRepr, MixtureEstimator):
     """The distribution of a number y given X, from a Dirichlet-process mixture of (y, X).
 
     p(y | x) = Σ_k w_k f(x, y | θ_k) / Σ_k w_k f(x | θ_k), with both sums averaged over the posterior.
@@ -74,9 +79,22 @@ class DPMixtureRegressor(RegressorMixin, MixtureEstimator):
         frame = _with_target(as_frame(X), y)
         if frame[_TARGET].nunique() < 2:
             raise ValueError("y is constant, so there is nothing to predict. Give rows whose y differ.")
-        self._sample_posterior(frame, learn_encoding(frame, isinstance(X, pd.DataFrame), _TARGET), groups)
+        encoding = learn_encoding(frame, isinstance(X, pd.DataFrame), _TARGET)
+        check_draws_fit(self.get_params(), encoding, len(frame), groups)
+        self._sample_posterior(frame, encoding, groups)
         self._record_columns(frame.columns[1:])
+        labels = partitions.point_estimate(self._run.draws.flat(_DRAWS_SUMMARISED).labels)
+        self._clusters = describe_clusters(frame, encoding, labels)
         return self
+
+    def _headline(self) -> str:
+        sizes = self._clusters["size"]
+        return f"{counted(len(sizes), 'local regression')} for {counted(sizes.sum(), 'row')}"
+
+    def summary(self) -> pd.DataFrame:
+        """One row a cluster of (y, X), each with a regression of its own. The target is called `<y>`."""
+        check_is_fitted(self)
+        return self._clusters.copy()
 
     def _frame(self, X: Any) -> pd.DataFrame:
         check_is_fitted(self)

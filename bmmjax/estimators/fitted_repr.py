@@ -1,0 +1,23 @@
+"""A repr that says what an estimator has learned."""
+
+from sklearn.base import BaseEstimator
+
+
+def counted(number: float, noun: str, plural: str | None = None) -> str:
+    return f"{number:,.10g} {noun if number == 1 else plural or noun + 's'}"
+
+
+class FittedRepr(BaseEstimator):
+    """Unfitted, an estimator prints as the call that makes it. Fitted, it adds `_headline()`."""
+
+    converged_: bool
+
+    def _headline(self) -> str:
+        raise NotImplementedError
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        call = super().__repr__(N_CHAR_MAX)
+        try:
+            return f"<{call}: {self._headline()}{'' if self.converged_ else ', NOT converged'}>"
+        except AttributeError:  # not fitted, or a fit was interrupted
+            return call
