@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bmmjax.estimators.table_encoding import MAX_LEVELS, looks_like_ids
+from bmmjax.estimators.table_encoding import MAX_LEVELS, Encoding, looks_like_ids
 from bmmjax.io import cells
 from bmmjax.io.grids import Column, Table, as_text
 from bmmjax.io.tables import read_table
@@ -171,7 +171,7 @@ def new_features_of(
     mark = decimal or cells.decimal_mark(table, list(columns.values()), n_counts=0)
     values = {name: _finite_numbers(table, column, mark) for name, column in columns.items()}
     values |= {name: _known_categories(table, str(name), own) for name, own in levels.items()}
-    return pd.DataFrame(values)
+    return pd.DataFrame(values, pd.RangeIndex(len(table.cells)))
 
 
 def read_new_rows(
@@ -190,3 +190,44 @@ def read_new_rows(
     table = read_table(path, [*map(str, [*numeric, *levels]), *roles], roles)
     groups = None if group is None else cells.to_labels(table, table.column(group))
     return FeatureTable(new_features_of(table, numeric, levels, decimal), groups, [], table)
+
+
+def _columns_by_position(path: Path, count: int, group: str | None) -> tuple[Table, list[str]]:
+    roles = [] if group is None else [group]
+    table = read_table(path, roles)
+    taken = [table.header.positions(name)[0] for name in roles]
+    names = [x for i, x in enumerate(table.header.fields) if i not in taken and not _ID_NAME.fullmatch(x)]
+    if len(set(names)) != count or len(names) != count:
+        raise ValueError(
+            f"The model was fitted to {count} columns without names, and {table.source} has "
+            f"{len(set(names))} besides its ids. Name them in the model's order with --columns."
+        )
+    return table, names
+
+
+def read_model_rows(
+    path: Path, encoding: Encoding, first: int, names: Sequence[str], group: str | None, decimal: str | None
+) -> FeatureTable:
+    """`read_new_rows` for the columns of an `encoding` from the `first` on.
+
+    `names` are the file's names for them, if it has others. A model that was fitted to an array takes the
+    file's columns in order.
+    """
+    own, roles = encoding.columns[first:], [] if group is None else [group]
+    if names and not len(set(names)) == len(names) == len(own):
+        raise ValueError(
+            f"--columns must name {len(own)} different columns, for the model's {list(own)[:20]}."
+        )
+    table = None
+    if not names and not encoding.by_name:
+        table, names = _columns_by_position(path, len(own), group)
+    used = {
+        name: column
+        for name, column in zip(names or map(str, own), own, strict=True)
+        if column in encoding.used
+    }
+    table = table or read_table(path, [*used, *roles], roles)
+    levels = {name: encoding.levels[column] for name, column in used.items() if column in encoding.levels}
+    features = new_features_of(table, [name for name in used if name not in levels], levels, decimal)
+    groups = None if group is None else cells.to_labels(table, table.column(group))
+    return FeatureTable(features.rename(columns=used).reindex(columns=own), groups, [], table)

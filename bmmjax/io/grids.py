@@ -38,7 +38,9 @@ def as_text(value: Any) -> str:
 
 def _as_column(name: str, values: pd.Series) -> Column:
     codes, found = pd.factorize(values)
-    distinct = [(value if type(value) is str else as_text(value)).strip() for value in found.tolist()]
+    distinct = [
+        (value if type(value) is str else as_text(value)).rstrip("\0").strip() for value in found.tolist()
+    ]
     distinct += [""] if (codes < 0).any() else []
     return Column(name, pd.Series(distinct, dtype=object), codes % len(distinct))
 

@@ -16,6 +16,8 @@ from bmmjax.io.headers import MissingColumnError
 from bmmjax.io.tables import read_table
 
 MAX_SIDE = 50_000_000
+# Each row and column costs memory even when it is empty, so a longer side needs entries to match.
+MAX_EMPTY_SIDE = 1_000_000
 _HEADER = re.compile(rb"(?:\s*%.*\n)*")
 _RUN_ON = re.compile(rb"\.\d*\.|[\d.][+-]")
 _NUMBER_BYTES = b"0123456789.eE+- \t\r\n"
@@ -53,6 +55,11 @@ def read_matrix(path: Path) -> Any:
             )
         if entries > len(content):
             raise ValueError(f"it claims {entries:,} entries in {len(content):,} bytes")
+        if max(rows, columns) > MAX_EMPTY_SIDE + 10 * entries:
+            raise ValueError(
+                f"it claims {rows:,} × {columns:,} for only {entries:,} entries, and the limit for a side is "
+                f"{MAX_EMPTY_SIDE:,} and 10 more for each entry"
+            )
         _check_entries(content, 3 * entries + 3 if layout == "coordinate" else entries + 2)
         return scipy.io.mmread(io.BytesIO(content), spmatrix=False)
     except (ValueError, OverflowError) as error:

@@ -44,6 +44,11 @@ def read_table(path: Path, wanted: Sequence[str], repeating: Sequence[str] = ())
         if (count := len(header.positions(name))) > 1:
             raise ValueError(f"{source} has {count} columns named {name!r}. Rename all but one.")
     cells = cells[~blank_rows(cells)]
+    # A line of dashes under the header is a rule, or says that the columns have no units.
+    if len(cells) > 1 < len(header.fields) and re.fullmatch(
+        r"[-=:\s]+", "".join(map(str, cells.iloc[0].dropna()))
+    ):
+        cells = cells.iloc[1:]
     if cells.empty:
         raise ValueError(f"{source} has a header but no rows. It needs at least one.")
     # Separators at the ends of lines leave columns with neither a name nor values.

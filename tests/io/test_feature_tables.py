@@ -18,6 +18,7 @@ def read(tmp_path, content, columns=(), group=None):
         '"",x,y,code\n1,1.5,-2,007\n2,,3,none\n3,2.25,4,007\n',
         "x,y,code\n１.５,(2),007\n<NA>,3,none\n2.25,4,007\n",
         "Exported,today,\nBy,us,\n\nx,y,code\n1.5,2-,007\n,3,none\n2.25,4,007\n",
+        "x,y,code\n-,-,\n1.5,-2,007\0\n,3,none\n2.25,4,007\n",
         "Title,,,\nsample_id,x,y,code\n8,1.5,-2,007\n3,n/a,3,none\n5,2.25,4,007\n",
     ],
 )

@@ -12,6 +12,7 @@ BANNER = "%%MatrixMarket matrix coordinate integer general\n"
     ("body", "message"),
     [
         ("999999999999 5 1\n1 1 1\n", "limit"),
+        ("40000000 5 1\n1 1 1\n", "for only 1 entries"),
         ("5 5 99999999999\n1 1 1\n", "claims 99,999,999,999 entries"),
         ("2 2 3\n1 1 1\n", "whole"),
         ("2 2 1\n3 1 1\n", "Line 3"),

@@ -1,0 +1,132 @@
+"""One small model of each kind that can be saved, and the files that earlier formats made of them.
+
+    python tests/saved_models.py
+
+writes the files of the present format. Those of a released format must never be written again.
+"""
+
+import functools
+import json
+import warnings
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import optax
+import pandas as pd
+
+import bmmjax
+from bmmjax.io import stored_classes
+from bmmjax.io.models import FORMAT
+
+FOLDER = Path(__file__).parent / "io" / "saved"
+BRIEF = {"n_components": 4, "max_components": 4, "n_chains": 2, "n_sweeps": 24, "max_sweeps": 24}
+
+H, N = np.array([0, 1, 0, 2, 17, 19, 18, 16, 1, 15]), np.array([20, 18, 22, 20, 20, 21, 20, 19, 25, 20])
+DAYS = pd.Series(pd.to_datetime(["2024-01-31", "2024-02-29"] * 5), name="day")
+
+
+def _table():
+    side, noise = np.arange(40) % 2, np.sin(np.arange(120.0) ** 2).reshape(3, 40)
+    columns = {"$x^$": 12 * side + noise[0], "_y": 5 - 9 * side + noise[1], "flag": side, "unit": "mm"}
+    frame = pd.DataFrame(columns | {"kind": np.where(noise[2] > side - 0.5, "007", "=b")})
+    frame.loc[3, "_y"] = np.nan
+    return frame
+
+
+TABLE = _table()
+SITES = pd.Series(np.arange(40) // 20 + 7, name="site")
+X, Y = TABLE[["$x^$"]].to_numpy(), TABLE["_y"].fillna(-4)
+
+
+def _count_mixture():
+    model = bmmjax.BetaBinomialMixture().fit(H, N)
+    model.predict(H, N)  # draws the posterior, which is then stored too
+    return model.set_params(optimizer=optax.adam(0.1))
+
+
+# By stored name: how to fit one, and the numbers that it must give for ever.
+EXAMPLES = {
+    "beta-binomial mixture": (
+        _count_mixture,
+        lambda m: [m.predict_proba(H, N), m.shrink(H, N), m.score_samples(H, N), m.summary().iloc[:, :5]],
+    ),
+    "mixture fits": (
+        lambda: bmmjax.fit_many(H, N, by=DAYS),
+        lambda m: [m.predict(H, N, DAYS), m.log_likelihood],
+    ),
+    "dp mixture": (
+        lambda: bmmjax.DPMixture(**BRIEF).fit(TABLE, groups=SITES),
+        lambda m: [
+            m.labels_,
+            m.predict_proba(TABLE[:8], groups=SITES[:8]),
+            m.score_samples(TABLE[:8]),
+            m.density_band([0, 12], "$x^$"),
+            m.group_weights(),
+        ],
+    ),
+    "dp mixture regressor": (
+        lambda: bmmjax.DPMixtureRegressor(**BRIEF).fit(X, Y),
+        lambda m: [m.predict(X[:8]), m.predict_quantiles(X[:8]), m.log_density(X[:8], Y[:8])],
+    ),
+}
+
+
+@functools.cache
+def fitted(name):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The c(hains|lusters)")  # such short chains need not agree
+        return EXAMPLES[name][0]()
+
+
+def answers(name, model):
+    return np.concatenate([np.asarray(part, float).ravel() for part in EXAMPLES[name][1](model)])
+
+
+def file_of(name, version=FORMAT):
+    return FOLDER / str(version) / f"{name.replace(' ', '_')}.bmmjax"
+
+
+def layout(path):
+    """Each place in a file, with the kind of value that is stored there."""
+    archive, places = zipfile.ZipFile(path), set()
+
+    def visit(node, place):
+        kind, parts = next(iter(node.items())) if isinstance(node, dict) else (type(node).__name__, node)
+        if kind == "array":
+            array = np.load(archive.open(f"{parts}.npy"))
+            kind = f"{array.dtype.kind} array of {array.ndim} axes"
+        places.add(f"{place}: {kind}")
+        if kind == "record":
+            for field, part in parts[1].items():
+                visit(part, f"{place}/{parts[0]}.{field}")
+        for key, part in parts if kind == "dict" else []:
+            visit(part, f"{place}[{key}]")
+        for part in parts if kind in ("list", "tuple") else []:
+            visit(part, f"{place}[]")
+
+    with archive:
+        visit(json.loads(archive.read("model.json"))["model"], "")
+    return places
+
+
+def part_fields():
+    """The fields of every class that a model can hold, whether or not an example does."""
+    return {
+        name: stored_classes.declared_fields(stored_classes.class_named(name))
+        for name in stored_classes.PARTS
+    }
+
+
+def expectations(version=FORMAT):
+    return json.loads((FOLDER / str(version) / "expected.json").read_text())
+
+
+if __name__ == "__main__":
+    bmmjax.enable_compilation_cache()
+    (FOLDER / str(FORMAT)).mkdir(parents=True, exist_ok=True)
+    for name in EXAMPLES:
+        bmmjax.save(fitted(name), file_of(name))
+    numbers = {name: [float(f"{x:.10g}") for x in answers(name, fitted(name))] for name in EXAMPLES}
+    text = json.dumps({"fields": part_fields(), "answers": numbers})
+    (FOLDER / str(FORMAT) / "expected.json").write_text(text.replace("], ", "],\n") + "\n")
