@@ -1,0 +1,23 @@
+"""Figures of fitted models. Each function draws on `ax`, or on a new figure, and returns the axes.
+
+None changes a global setting or needs a display. Colours are safe for colour-blind readers, and whatever
+they tell apart also differs in shape, line or place.
+"""
+
+from bmmjax.plots.counts import components, residuals, series, shrinkage
+from bmmjax.plots.mixtures import clusters, density, regression, similarity, traces
+from bmmjax.plots.scores import variants, words
+
+__all__ = [
+    "clusters",
+    "components",
+    "density",
+    "regression",
+    "residuals",
+    "series",
+    "shrinkage",
+    "similarity",
+    "traces",
+    "variants",
+    "words",
+]

@@ -1,0 +1,150 @@
+"""Plots of Dirichlet-process mixtures."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import NDArray
+from sklearn.utils.validation import check_is_fitted
+
+from bmmjax import partitions
+from bmmjax.estimators.count_checks import as_column
+from bmmjax.numerics.checks import choice, proportion
+from bmmjax.plots import style
+from bmmjax.plots.columns import check_columns, most_telling, numbers_of, span, title_of
+
+_MOST_SIMILARITY_ROWS = 1000
+
+
+def _table(model: Any, X: Any, first: int = 0) -> pd.DataFrame:
+    check_is_fitted(model)
+    return model._encoding.align(X, model._encoding.columns[first:])
+
+
+def _one_column(column: Any, numeric: list[Any]) -> Any:
+    if not numeric:
+        raise ValueError("The model has no numeric column, so there is no axis to draw along.")
+    return numeric[0] if column is None else check_columns(column, numeric, 1)[0]
+
+
+def density(model: Any, X: Any, column: Any = None, level: float = 0.95, *, ax: Axes | None = None) -> Axes:
+    """A histogram of one numeric column, by default the first, under its density and a pointwise band."""
+    frame = _table(model, X)
+    column = _one_column(column, model._encoding.numeric)
+    values = numbers_of(frame, [column])[column].dropna().to_numpy()
+    band = model.density_band(span(values, 0.1, 400), column, level)
+    edges = span(values, 0, int(np.clip(2 * np.sqrt(len(values)), 8, 60)))
+    heights = np.histogram(values, edges)[0] / np.diff(edges) / len(values)
+
+    ax = style.prepare(ax, "Posterior density", title_of(column), "density")
+    bars = ax.stairs(heights, edges, fill=True, color=style.LIGHT_GREY)
+    blue = style.colour(0)
+    shade = ax.fill_between(band.index, band["low"], band["high"], color=blue, alpha=0.3, linewidth=0)
+    (line,) = ax.plot(band.index, band["density"], color=blue)
+    style.legend(ax, [(bars, "data"), (line, "posterior mean"), (shade, f"pointwise {100 * level:g}% band")])
+    return ax
+
+
+def regression(
+    model: Any, X: Any, y: Any, column: Any = None, level: float = 0.9, *, ax: Axes | None = None
+) -> Axes:
+    """y against one numeric column, with what a regressor predicts from that column alone."""
+    frame, tail = _table(model, X, first=1), (1 - proportion(level, "level")) / 2
+    column = _one_column(column, model._encoding.numeric[1:])
+    x, target = numbers_of(frame, [column])[column].to_numpy(), as_column(y, "y", len(frame))
+    grid = pd.DataFrame({column: span(x, 0, 200)}).reindex(columns=model._encoding.columns[1:])
+    low, high = model.predict_quantiles(grid, [tail, 1 - tail]).T
+
+    name = getattr(y, "name", None)
+    ax = style.prepare(ax, "Regression", title_of(column), "y" if name is None else name)
+    rows = style.some_of(len(x))
+    shade = ax.fill_between(grid[column], low, high, color=style.colour(0), alpha=0.2, linewidth=0)
+    points = ax.scatter(x[rows], target[rows], color=style.GREY, **style.dots(len(rows)))
+    (line,) = ax.plot(grid[column], model.predict(grid), color=style.colour(0))
+    style.legend(ax, [(points, "data"), (line, "mean"), (shade, f"{100 * level:g}% prediction interval")])
+    return ax
+
+
+def _sizes(labels: NDArray, ax: Axes | None) -> Axes:
+    ax = style.prepare(ax, "Clusters", "cluster", "rows")
+    sizes = np.bincount(labels)
+    ax.bar(np.arange(len(sizes)), sizes, color=[style.colour(k) for k in range(len(sizes))])
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return ax
+
+
+def clusters(model: Any, X: Any, columns: Any = None, *, ax: Axes | None = None) -> Axes:
+    """The training rows X by cluster, on two numeric columns: by default those that separate them best.
+
+    With one column each cluster is a strip, and with none a bar.
+    """
+    frame, numeric = _table(model, X), model._encoding.numeric
+    if len(frame) != len(labels := model.labels_):
+        raise ValueError(f"X has {len(frame):,} rows, but must be the {len(labels):,} training rows.")
+    if not numeric and columns is None:
+        return _sizes(labels, ax)
+    rows = style.some_of(len(labels))
+    numbers, own = numbers_of(frame.iloc[rows], numeric), labels[rows]
+    names = most_telling(numbers, own, 2) if columns is None else check_columns(columns, numeric, 2)
+    x, is_strip = numbers[names[0]], len(names) == 1
+    y = own + np.random.default_rng(0).uniform(-0.3, 0.3, len(own)) if is_strip else numbers[names[1]]
+
+    ax = style.prepare(ax, "Clusters", title_of(names[0]), "cluster" if is_strip else title_of(names[1]))
+    entries = [
+        (ax.scatter(x[own == k], y[own == k], **style.look(k), **style.dots(len(own))), f"{k} ({size:,})")
+        for k, size in enumerate(np.bincount(labels))
+    ]
+    if is_strip:
+        ax.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    style.legend(ax, entries, "cluster (rows)", beside=True)
+    return ax
+
+
+def similarity(model: Any, *, ax: Axes | None = None) -> Axes:
+    """The probability that two rows share a cluster, with the rows in the order of their clusters.
+
+    `model` is a `DPMixture`, or label draws as `bmmjax.partitions` takes them. At most 1,000 rows are shown.
+    """
+    if hasattr(model, "fit"):
+        draws, labels = model.label_draws_, model.labels_
+    else:
+        labels = partitions.point_estimate(model)
+        draws = np.reshape(model, (-1, len(labels)))
+    rows = style.some_of(len(labels), _MOST_SIMILARITY_ROWS)
+    matrix, own = partitions.similarity(draws[:, rows]), labels[rows]
+    # Within a cluster, its surest members come first.
+    order = np.lexsort((-(matrix * (own == own[:, None])).sum(axis=1), own))
+
+    which = "rows" if len(rows) == len(labels) else f"{len(rows):,} of {len(labels):,} rows"
+    ax = style.prepare(ax, "Posterior similarity", f"{which}, by cluster", "cluster")
+    image = ax.imshow(matrix[np.ix_(order, order)], cmap="Blues", vmin=0, vmax=1, interpolation="antialiased")
+    ax.figure.colorbar(image, ax=ax, label="probability of sharing a cluster")
+    present, sizes = np.unique(own, return_counts=True)
+    centres, is_roomy = np.cumsum(sizes) - sizes / 2 - 0.5, sizes > len(rows) / 25
+    ax.set_xticks(centres[is_roomy], present[is_roomy].astype(str))
+    ax.set_yticks(centres[is_roomy], present[is_roomy].astype(str))
+    ax.spines[["top", "right"]].set_visible(True)
+    return ax
+
+
+def traces(model: Any, name: str = "log_likelihood", *, ax: Axes | None = None) -> Axes:
+    """One variable of `posterior_`, draw by draw, for each chain. Chains that agree overlap."""
+    check_is_fitted(model)
+    posterior = model.posterior_
+    trace = posterior[choice(name, "name", tuple(posterior.data_vars))].transpose("chain", "draw", ...)
+    values, over = trace.sum(trace.dims[2:]).to_numpy(), " and ".join(trace.dims[2:])
+    label = name.replace("_", " ").replace("n clusters", "clusters") + (
+        f", summed over {over}" if over else ""
+    )
+    ax = style.prepare(ax, "Traces", "draw after warm-up", label)
+    entries = []
+    for chain, own in enumerate(values):
+        marks = (chain * len(own) // (8 * len(values)), max(len(own) // 8, 1))
+        (line,) = ax.plot(own, linewidth=0.8, alpha=0.8, markevery=marks, markersize=4, **style.look(chain))
+        entries.append((line, chain))
+    if values.dtype.kind in "iu":
+        ax.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    style.legend(ax, entries, "chain", beside=True)
+    return ax

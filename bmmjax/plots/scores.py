@@ -1,0 +1,62 @@
+"""Plots of word and variant scores."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from bmmjax.numerics.checks import choice, whole_number
+from bmmjax.plots import style
+
+_SCORES = {
+    "mixture": "mixture score (nats)",
+    "burstiness": "burstiness (nats)",
+    "bayesian_mixture": "Bayesian mixture score (nats)",
+    "residual_idf": "residual IDF (bits)",
+    "idf": "IDF (bits)",
+}
+
+
+def _require(table: pd.DataFrame, columns: list[str], maker: str) -> None:
+    if absent := [name for name in columns if name not in getattr(table, "columns", ())]:
+        raise ValueError(f"scores has no column {absent[0]!r}. Give the table that {maker} returns.")
+
+
+def words(
+    scores: pd.DataFrame, score: str = "mixture", n_labels: int = 15, *, ax: Axes | None = None
+) -> Axes:
+    """Each word's `score` against how often it occurs, with the highest named."""
+    _require(scores, ["word", "total_count", choice(score, "score", tuple(_SCORES))], "score_words")
+    seen = scores[scores["total_count"] > 0]
+    top = seen.nlargest(whole_number(n_labels, "n_labels", smallest=0), score)
+    ax = style.prepare(ax, "Word scores against frequency", "occurrences in the corpus", _SCORES[score])
+    ax.scatter(seen["total_count"], seen[score], color=style.GREY, **style.dots(len(seen)))
+    ax.scatter(top["total_count"], top[score], color=style.colour(0), s=20, linewidths=0)
+    ax.set_xscale("log")
+    ax.margins(0.08)
+    style.name_points(ax, top["total_count"].to_numpy(), top[score].to_numpy(), top["word"].tolist())
+    style.plain_numbers(ax.xaxis)
+    return ax
+
+
+def variants(scores: pd.DataFrame, n_labels: int = 5, *, ax: Axes | None = None) -> Axes:
+    """The variants' `delta_bic` from the highest down, with the cutoff and those that passed."""
+    _require(scores, ["variant", "delta_bic", "passed"], "score_variants")
+    ranked = scores.dropna(subset="delta_bic").sort_values("delta_bic", ascending=False, kind="stable")
+    rank, delta = np.arange(1, len(ranked) + 1), ranked["delta_bic"].to_numpy()
+    passed, look = ranked["passed"].to_numpy(bool), style.dots(len(ranked))
+    ax = style.prepare(ax, "Variant screening", "rank", "ΔBIC of two binomials against one")
+    others = ax.scatter(rank[~passed], delta[~passed], color=style.GREY, **look)
+    chosen = ax.scatter(rank[passed], delta[passed], color=style.colour(0), marker="D", s=18, linewidths=0)
+    entries = [(chosen, f"passed ({passed.sum():,})"), (others, f"others ({(~passed).sum():,})")]
+    ax.set_xscale("log")
+    ax.set_yscale("symlog", linthresh=10)
+    if (cutoff := scores.attrs.get("cutoff")) is not None:
+        line = ax.axhline(cutoff, color=style.DARK_GREY, linestyle="--", linewidth=1)
+        entries.append((line, f"cutoff ({cutoff:,.5g})"))  # type: ignore[arg-type]
+    ax.margins(0.1)
+    named = np.flatnonzero(passed)[: whole_number(n_labels, "n_labels", smallest=0)]
+    style.name_points(ax, rank[named], delta[named], ranked["variant"].iloc[named].tolist())
+    style.plain_numbers(ax.xaxis)
+    style.plain_numbers(ax.yaxis)
+    style.legend(ax, entries)
+    return ax

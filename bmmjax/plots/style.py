@@ -1,0 +1,117 @@
+"""What the plots share: colours, axes, and users' text as plain text."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.legend import Legend
+from matplotlib.ticker import FuncFormatter, NullFormatter
+from numpy.typing import NDArray
+
+# Okabe and Ito's palette, with the pairs that are easiest to tell apart first.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#C9BC1F")
+MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*", "<")
+LINES = ("--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)), (0, (8, 3)))
+GREY, LIGHT_GREY, DARK_GREY = "#8C8C8C", "#D0D0D0", "#333333"
+SIZE = (6.0, 4.4)
+PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+MOST_POINTS = 10_000
+_MOST_ENTRIES = 12
+
+
+def colour(position: int) -> str:
+    return COLOURS[position % len(COLOURS)]
+
+
+def look(position: int) -> dict[str, Any]:
+    """A colour and a marker. The pair repeats only after 72 groups."""
+    return {"color": colour(position), "marker": MARKERS[position % len(MARKERS)]}
+
+
+def dots(count: int) -> dict[str, Any]:
+    """Many points are drawn smaller and fainter, and as pixels even in a PDF."""
+    size = float(np.clip(900 / np.sqrt(count + 1) - 8, 5, 26))
+    return {"s": size, "alpha": 0.85 if count < 1000 else 0.55, "linewidths": 0, "rasterized": count > 2000}
+
+
+def some_of(count: int, most: int = MOST_POINTS) -> NDArray:
+    """All positions or, of too many, always the same random ones."""
+    return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
+
+
+def shown(value: Any, longest: int = 40) -> str:
+    """A label on one line, with control characters spelled out."""
+    text = str(value).removesuffix(" 00:00:00")
+    text = "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+    return text if len(text) <= longest else f"{text[: longest - 1]}…"
+
+
+def prepare(ax: Axes | None, title: str, x: Any, y: Any) -> Axes:
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        _, ax = plt.subplots(figsize=SIZE, layout="constrained")
+    ax.set_title(shown(title, 70), loc="left", fontsize="medium", fontweight="bold", **PLAIN)
+    ax.set_xlabel(shown(x, 60), **PLAIN)
+    ax.set_ylabel(shown(y, 50), **PLAIN)
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def plain_numbers(axis: Any) -> None:
+    """1,000 in place of a power of ten on a logarithmic axis."""
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+    low, high = axis.get_view_interval()
+    is_narrow = low > 0 and high < 8 * low
+    axis.set_minor_formatter(axis.get_major_formatter() if is_narrow else NullFormatter())
+
+
+def legend(ax: Axes, entries: Sequence[tuple[Any, Any]], title: Any = None, beside: bool = False) -> Legend:
+    """A legend of (artist, label) pairs, inside the axes or `beside` them."""
+    if len(entries) > _MOST_ENTRIES:
+        title = f"{title or ''} ({_MOST_ENTRIES} of {len(entries)})".strip()
+    handles, labels = zip(*entries[:_MOST_ENTRIES], strict=True)
+    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if beside else {"loc": "best"}
+    # The labels are set afterwards, since matplotlib would hide those that begin with an underscore.
+    box = ax.legend(handles, ["-"] * len(labels), fontsize="small", frameon=False, alignment="left", **place)
+    for text, label in zip(box.get_texts(), labels, strict=True):
+        text.set(text=shown(label), **PLAIN)
+    for handle in box.legend_handles:
+        if handle is not None and hasattr(handle, "set_sizes"):
+            handle.set(sizes=[28], alpha=1)
+    if title is not None:
+        box.set_title(shown(title, 30))
+        box.get_title().set(size="small", **PLAIN)
+    return box
+
+
+def name_points(ax: Axes, x: NDArray, y: NDArray, names: Sequence[Any]) -> None:
+    """Write each name in the nearest free place, and leave it out if there is none."""
+    ax.autoscale_view()
+    to_points = 72 / ax.figure.dpi
+    corner, (width, height) = np.reshape(ax.bbox.bounds, (2, 2)) * to_points
+    spots = ax.transData.transform(np.column_stack([x, y])) * to_points - corner
+    taken = [(left - 2, bottom - 2, left + 2, bottom + 2) for left, bottom in spots]
+    offsets = [(side * dx, dy) for dy in (0, 10, -10, 20, -20, 30, 40) for dx in (5, 16) for side in (1, -1)]
+    for point, spot, name in zip(zip(x, y, strict=True), spots, names, strict=True):
+        text = shown(name, 24)
+        for dx, dy in offsets:
+            left, bottom = spot[0] + dx - (dx < 0) * 5.2 * len(text), spot[1] + dy - 5
+            right, top = left + 5.2 * len(text), bottom + 10
+            is_free = not any(left < c and a < right and bottom < d and b < top for a, b, c, d in taken)
+            if is_free and left > 0 and right < width and bottom > 0 and top < height:
+                taken.append((left, bottom, right, top))
+                line = {"arrowstyle": "-", "color": GREY, "linewidth": 0.5, "shrinkA": 0, "shrinkB": 2}
+                ax.annotate(
+                    text,
+                    point,
+                    (dx, dy),
+                    textcoords="offset points",
+                    ha="right" if dx < 0 else "left",
+                    va="center",
+                    fontsize=8,
+                    arrowprops=line | {"relpos": (int(dx < 0), 0.5)} if dy or abs(dx) > 5 else None,
+                    **PLAIN,
+                )
+                break
