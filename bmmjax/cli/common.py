@@ -3,6 +3,7 @@
 import contextlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from math import nan
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -44,9 +45,16 @@ def column_names(columns: list[str] | None, further: list[str] | None) -> list[s
 
 
 def check_outputs(
-    inputs: Sequence[Path | None], save: Path | None = None, plot: Path | None = None, **tables: Path | None
+    inputs: Sequence[Path | None],
+    save: Path | None = None,
+    plot: Path | None = None,
+    new_folder: Path | None = None,
+    **tables: Path | None,
 ) -> None:
-    """Refuse, before any work is done, what could not be written. Tables go by their options' names."""
+    """Refuse, before any work is done, what could not be written. Tables go by their options' names.
+
+    `new_folder` is one that the command will make first.
+    """
     from bmmjax.io.files import check_output
     from bmmjax.io.tables import check_table_name
 
@@ -54,7 +62,8 @@ def check_outputs(
     for option, path in {**tables, "save": save, "plot": plot}.items():
         if path is None:
             continue
-        check_output(path, filter(None, inputs))
+        if new_folder is None or path.parent.resolve() != new_folder.resolve():
+            check_output(path, filter(None, inputs))
         if option in tables:
             check_table_name(path)
         if (earlier := options.setdefault(path.resolve(), option)) != option:
@@ -115,7 +124,7 @@ def count_of(number: float, noun: str) -> str:
 
 def print_table(frame: "pd.DataFrame", top: int, output: Path | None) -> None:
     """Print the first `top` rows, and say where the rest are."""
-    shown = frame.head(top).map(lambda cell: printable(cell) if isinstance(cell, str) else cell)
+    shown = frame.head(top).map(lambda cell: printable(cell) if isinstance(cell, str) else cell).fillna(nan)
     if len(shown):
         number = "{:.5g}".format
         print(shown.rename(columns=printable).to_string(index=False, float_format=number, na_rep="-"))

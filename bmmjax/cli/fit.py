@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from bmmjax.cli.common import Decimal, Output, TableFile, Top, count_of, print_table, start_jax
+import bmmjax
+from bmmjax.cli import common
+from bmmjax.cli.common import count_of, print_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,18 +27,24 @@ def _headline(fits: "MixtureFits", is_chosen: bool) -> str:
     )
 
 
-def _uncertainty(
-    counts: "CountTable", options: dict[str, Any], level: float, intervals: bool, rates: Path | None
-) -> "pd.DataFrame | None":
-    """Write the rows' `rates`, and return the parameters' `intervals`, each if it is wanted."""
-    from bmmjax.estimators.beta_binomial import BetaBinomialMixture
-    from bmmjax.io.tables import write_table
+def _fit(counts: "CountTable", options: dict[str, Any], as_estimator: bool) -> tuple[Any, "MixtureFits"]:
+    """The model and its fits. Only the estimator knows their uncertainty, but it is slower to import."""
+    h, n, weight, groups, _ = counts
+    if as_estimator:
+        model = bmmjax.BetaBinomialMixture(**options).fit(h, n, weight)
+        return model, model._fits
+    fits = bmmjax.fit_many(h, n, by=groups, sample_weight=weight, **options)
+    return fits, fits
 
-    model = BetaBinomialMixture(**options).fit(counts.successes, counts.trials, counts.weight)
-    if rates is not None:
-        shrunk = model.shrink(counts.successes, counts.trials, level)
-        write_table(counts.table.beside(shrunk), rates)
-    return model.confidence_intervals(level).reset_index() if intervals else None
+
+def _panels(model: Any, is_many: bool, level: float) -> list[Any]:
+    if is_many:
+        return [lambda ax: bmmjax.plots.series(model, ax=ax)]
+    return [
+        lambda ax: bmmjax.plots.components(model, ax=ax),
+        lambda ax: bmmjax.plots.shrinkage(model, level=level, ax=ax),
+        lambda ax: bmmjax.plots.residuals(model, ax=ax),
+    ]
 
 
 def _with_bounds(table: "pd.DataFrame", bounds: "pd.DataFrame") -> "pd.DataFrame":
@@ -64,7 +72,7 @@ def _print_many(
 
 
 def fit(
-    file: TableFile,
+    file: common.TableFile,
     successes: Annotated[str, typer.Option(metavar="COL", help="The column of successes.")] = "h",
     trials: Annotated[str, typer.Option(metavar="COL", help="The column of trials.")] = "n",
     weight: Annotated[str | None, typer.Option(metavar="COL", help="A column of frequency weights.")] = None,
@@ -81,7 +89,7 @@ def fit(
     family: Annotated[
         Literal["beta-binomial", "binomial"], typer.Option(help="The components.")
     ] = "beta-binomial",
-    decimal: Decimal = None,
+    decimal: common.Decimal = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a summary.")] = False,
     intervals: Annotated[bool, typer.Option("--intervals", help="Add profile-likelihood intervals.")] = False,
     rates: Annotated[
@@ -89,14 +97,14 @@ def fit(
         typer.Option(metavar="FILE", help="Write every row with its shrunken rate and an interval."),
     ] = None,
     level: Annotated[float, typer.Option(metavar="P", help="The level of the intervals.")] = 0.95,
-    output: Output = None,
-    top: Top = 20,
+    output: common.Output = None,
+    save: common.Save = None,
+    plot: common.Plot = None,
+    top: common.Top = 20,
 ) -> None:
     """Fit a beta-binomial mixture to successes out of trials."""
     from bmmjax.estimators.count_options import MAX_COMPONENTS
-    from bmmjax.estimators.many import fit_many
     from bmmjax.io.count_tables import read_counts
-    from bmmjax.io.files import check_output
     from bmmjax.io.tables import write_table
     from bmmjax.numerics.checks import proportion, whole_number
 
@@ -108,25 +116,27 @@ def fit(
         raise ValueError(
             "--intervals and --rates are for one series. Drop --by, or fit each group by itself."
         )
-    if output and rates and output.resolve() == rates.resolve():
-        raise ValueError(f"-o and --rates both name {output}. Give each a file of its own.")
-    for path in filter(None, (output, rates)):
-        check_output(path, [file])
+    common.check_outputs([file], output=output, rates=rates, save=save, plot=plot)
     counts = read_counts(file, successes, trials, weight, by, decimal)
 
-    start_jax()
+    common.start_jax()
     options: dict[str, Any] = {"n_components": size, "family": family, "max_components": max_components}
-    fits = fit_many(counts.successes, counts.trials, by=counts.groups, sample_weight=counts.weight, **options)
+    model, fits = _fit(counts, options, by is None and bool(intervals or rates or save or plot))
     table = (
         fits.components(0).reset_index() if by is None else fits.to_frame().reset_index(allow_duplicates=True)
     )
-    bounds = _uncertainty(counts, options, level, intervals, rates) if intervals or rates else None
+    bounds = model.confidence_intervals(level).reset_index() if intervals else None
+    if rates is not None:
+        write_table(counts.table.beside(model.shrink(counts.successes, counts.trials, level)), rates)
     if output is not None:
         write_table(table if bounds is None else _with_bounds(table, bounds), output)
+    common.save_model(model, save, successes=successes, trials=trials, by=by)
+    common.save_plot(plot, *_panels(model, by is not None, level))
 
     if as_json:
         _print_json(fits, by is not None, bounds)
-    elif by is None:
+        return
+    if by is None:
         print(_headline(fits, size == "auto"))
         if bounds is not None:
             print_table(bounds, len(bounds), None)
@@ -134,3 +144,4 @@ def fit(
         print_table(table, len(table), output)
     else:
         _print_many(table, fits, size == "auto", top, output)
+    common.report_files(save, plot)

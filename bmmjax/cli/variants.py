@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from bmmjax.cli.common import Output, Top, count_of, naming, print_table, printable, start_jax
+import bmmjax
+from bmmjax.cli import common
+from bmmjax.cli.common import count_of, print_table, printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,12 +48,13 @@ def variants(
         Path | None,
         typer.Option(metavar="FOLDER", help="Write the passed variants' matrices and names there."),
     ] = None,
-    output: Output = None,
-    top: Top = 20,
+    output: common.Output = None,
+    plot: common.Plot = None,
+    top: common.Top = 20,
 ) -> None:
     """Screen single-cell variants for those that mark clones."""
     from bmmjax.io import alleles
-    from bmmjax.io.files import check_output, check_output_folder
+    from bmmjax.io.files import check_output_folder
     from bmmjax.io.tables import write_table
     from bmmjax.scores.variants import score_variants
 
@@ -64,16 +67,15 @@ def variants(
     inputs = [file for file in files if file is not None]
     if passed is not None:
         check_output_folder(passed, alleles.PASSED_FILES, inputs)
-    if output is not None and not (
-        passed and not passed.exists() and output.parent.resolve() == passed.resolve()
-    ):
-        check_output(output, inputs)
+    # Files may go into the folder that --passed is about to make.
+    coming = passed if passed is not None and not passed.exists() else None
+    common.check_outputs(inputs, output=output, plot=plot, new_folder=coming)
     if output and passed and output.resolve() in [(passed / name).resolve() for name in alleles.PASSED_FILES]:
         raise ValueError(f"--passed also writes {output}. Give -o another name.")
     counts = alleles.read_alleles(files)
 
-    start_jax()
-    with naming(files.ad, files.dp):
+    common.start_jax()
+    with common.naming(files.ad, files.dp):
         table = score_variants(*counts, min_depth=min_depth, min_cells=min_cells, cutoff=cutoff, origin=1)
     table = table.sort_values("delta_bic", ascending=False, kind="stable")
     if passed is not None:
@@ -81,7 +83,9 @@ def variants(
         alleles.write_passed(counts, chosen.index.to_numpy(), chosen["variant"].to_numpy(), passed)
     if output is not None:
         write_table(table, output)
+    common.save_plot(plot, lambda ax: bmmjax.plots.variants(table, ax=ax))
     print(_headline(table, min_depth, min_cells))
     print_table(table.drop(columns="delta_bic_beta_binomial"), top, output)
     if passed is not None:
         print(f"Wrote the passed variants' matrices to {printable(str(passed))}.")
+    common.report_files(plot=plot)

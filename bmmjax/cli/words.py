@@ -5,7 +5,9 @@ from typing import Annotated, Literal
 
 import typer
 
-from bmmjax.cli.common import Output, Top, count_of, naming, print_table, start_jax
+import bmmjax
+from bmmjax.cli import common
+from bmmjax.cli.common import count_of, print_table
 
 Score = Literal["mixture", "burstiness", "bayesian_mixture", "residual_idf", "idf"]
 
@@ -33,12 +35,12 @@ def words(
         int, typer.Option(min=0, metavar="N", help="Score the words of at least N documents.")
     ] = 2,
     sort: Annotated[Score, typer.Option(help="The score to rank by.")] = "mixture",
-    output: Output = None,
-    top: Top = 20,
+    output: common.Output = None,
+    plot: common.Plot = None,
+    top: common.Top = 20,
 ) -> None:
     """Score every word of a corpus by how informative it is."""
     from bmmjax.io import corpora
-    from bmmjax.io.files import check_output
     from bmmjax.io.matrices import is_matrix_file
     from bmmjax.io.tables import write_table
     from bmmjax.scores.words import word_table
@@ -48,23 +50,26 @@ def words(
         raise ValueError(
             f"--vocabulary and --doc-lengths go with a .mtx file, and {path} is not one. Drop them."
         )
-    if output is not None:
-        check_output(output, corpora.text_files(path, pattern) if path.is_dir() else [path, *companions])
-        if path.is_dir() and output.resolve().is_relative_to(path.resolve()) and output.match(pattern):
-            raise ValueError(f"{output} would be read as a document next time. Write it outside {path}.")
+    inputs = corpora.text_files(path, pattern) if path.is_dir() else [path, *companions]
+    common.check_outputs(inputs, output=output, plot=plot)
+    for written in filter(None, (output, plot)):
+        if path.is_dir() and written.resolve().is_relative_to(path.resolve()) and written.match(pattern):
+            raise ValueError(f"{written} would be read as a document next time. Write it outside {path}.")
     if is_matrix_file(path):
         corpus = corpora.read_count_matrix(path, vocabulary, doc_lengths)
     else:
         corpus = corpora.read_texts(path, pattern)
 
-    start_jax()
-    with naming(path, *companions):
+    common.start_jax()
+    with common.naming(path, *companions):
         table = word_table(*corpus.without_rare(min_df), corpora.AXES)
     table = table.sort_values(sort, ascending=False, kind="stable")
     if output is not None:
         write_table(table, output)
+    common.save_plot(plot, lambda ax: bmmjax.plots.words(table, sort, ax=ax))
     print(
         f"{count_of(len(corpus.lengths), 'document')} and {count_of(corpus.lengths.sum(), 'token')}. "
         f"Scored {len(table):,} of {count_of(len(corpus.words), 'word')}, here by {sort}\n"
     )
     print_table(table, top, output)
+    common.report_files(plot=plot)

@@ -11,21 +11,8 @@ from references import EXAMPLES, alleles
 from scipy import sparse
 
 import bmmjax
-from bmmjax.cli import run
 
 RATS = EXAMPLES / "rat_tumours.csv"
-
-
-@pytest.fixture
-def command(capsys):
-    def call(*arguments, status=0):
-        with pytest.raises(SystemExit) as stop:
-            run([str(argument) for argument in arguments])
-        out, err = capsys.readouterr()
-        assert stop.value.code == status, err
-        return err if status else out
-
-    return call
 
 
 def read(path):
@@ -90,6 +77,10 @@ def test_bad_input_exits_with_one_message_and_destroys_nothing(command, tmp_path
     assert "would be overwritten" in command("fit", path, "-o", path, status=2)
     assert "does not exist" in command("fit", RATS, "-o", tmp_path / "no" / "o.csv", status=2)
     assert "No such file" in command("fit", tmp_path / "absent.csv", status=2)
+    assert "both name" in command("fit", RATS, "-o", tmp_path / "o", "--save", tmp_path / "o", status=2)
+    assert ".png, .pdf or .svg" in command("fit", RATS, "--plot", tmp_path / "f.bmp", status=2)
+    assert ".xlsx or .parquet" in command("fit", RATS, "-o", tmp_path / "o.xls", status=2)
+    assert "from 1 to 16" in command("fit", RATS, "-k", 10**9, status=2)
     assert "-k is 0" in command("fit", RATS, "-k", 0, status=2)
     assert path.read_text() == "h,n\n1,5\n6,5\n"
 
@@ -120,7 +111,8 @@ def test_words_agree_across_lines_a_folder_and_a_matrix(command, tmp_path):
     expected = bmmjax.score_words(counts, words, doc_lengths=lengths).sort_values("mixture", ascending=False)
     matrix = [tmp_path / "m.mtx", "--vocabulary", tmp_path / "v.txt", "--doc-lengths", tmp_path / "l.csv"]
     for source in ([tmp_path / "lines.txt"], [tmp_path / "texts"], matrix):
-        out = command("words", *source, "-o", tmp_path / "o.csv")
+        out = command("words", *source, "-o", tmp_path / "o.csv", "--plot", tmp_path / "w.svg")
+        assert ">null</text>" in (tmp_path / "w.svg").read_text("utf-8")
         assert "5 documents and 22 tokens" in out
         assert out.splitlines()[3].split()[0] == "null"
         pd.testing.assert_frame_equal(
@@ -158,7 +150,8 @@ def test_variants_from_a_cellsnp_folder_and_from_a_pair(command, tmp_path):
             scipy.io.mmread(tmp_path / "next" / name, spmatrix=False).toarray(), matrix[:3]
         )
 
-    command("variants", *paths, "-o", tmp_path / "pair.csv")
+    command("variants", *paths, "-o", tmp_path / "pair.csv", "--plot", tmp_path / "v.svg")
+    assert "passed (3)" in (tmp_path / "v.svg").read_text("utf-8")
     assert read(tmp_path / "pair.csv").iloc[:, 1:].equals(read(tmp_path / "next" / "t.csv").iloc[:, 1:])
     assert "No cell reaches the minimum depth" in command("variants", *paths, "--min-depth", 999, status=2)
     assert "swapped" in command("variants", *paths[::-1], status=2)
@@ -179,7 +172,23 @@ def test_cluster(command, tmp_path):
     assert (written.cluster.tolist(), written.id.tolist()) == (truth.tolist(), frame.id.tolist())
 
     frame.assign(site=np.arange(50) % 2).to_csv(tmp_path / "t.csv", index=False)
-    out = command("cluster", tmp_path / "t.csv", "--columns", "a", "b", "--group", "site")
+    out = command(
+        "cluster",
+        tmp_path / "t.csv",
+        "--columns",
+        "a",
+        "b",
+        "--group",
+        "site",
+        "--save",
+        tmp_path / "m",
+        "--plot",
+        tmp_path / "f.pdf",
+    )
+    assert (tmp_path / "f.pdf").read_bytes().startswith(b"%PDF")
+    assert "no column named 'site'" in command("predict", tmp_path / "m", tmp_path / "o.csv", status=2)
+    command("predict", tmp_path / "m", tmp_path / "t.csv", "-o", tmp_path / "p.csv")
+    assert read(tmp_path / "p.csv").cluster.tolist() == truth.tolist()
     assert "Columns: a, b\n" in out
     assert "Each group's weights" in out
     assert "no column named 'c'" in command("cluster", tmp_path / "t.csv", "--columns", "a,c", status=2)
