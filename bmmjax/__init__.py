@@ -20,16 +20,20 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-_SUBPACKAGES = ("betabinom", "mixtures", "partitions")
+_SUBPACKAGES = ("betabinom", "dynamic", "mixtures", "partitions", "plots")
 _HOMES = {
     "BetaBinomialMixture": "estimators.beta_binomial",
     "DPMixture": "estimators.dp_mixture",
+    "DPMixtureClassifier": "estimators.dp_classifier",
     "DPMixtureRegressor": "estimators.dp_regressor",
+    "DynamicClustering": "estimators.dynamic_clustering",
     "MixtureFits": "estimators.many",
     "compare_models": "estimators.many",
     "enable_compilation_cache": "numerics.runtime",
     "fit_many": "estimators.many",
     "likelihood_ratio_test": "estimators.likelihood_ratio",
+    "load": "io.models",
+    "save": "io.models",
     "score_variants": "scores.variants",
     "score_words": "scores.words",
 }

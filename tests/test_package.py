@@ -7,7 +7,8 @@ import pytest
 import bmmjax
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["numerics", "betabinom", "partitions", "mixtures", "runs", "estimators", "scores", "io", "cli"]
+LAYERS = ["numerics", "betabinom", "partitions", "mixtures", "dynamic", "runs", "classifiers"]
+LAYERS += ["estimators", "scores", "io", "plots", "cli"]
 
 
 def test_imports_run_one_way():

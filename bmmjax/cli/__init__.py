@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 import bmmjax
+from bmmjax.cli.classify import classify
 from bmmjax.cli.cluster import cluster
 from bmmjax.cli.common import printable
 from bmmjax.cli.fit import fit
@@ -19,7 +20,7 @@ from bmmjax.cli.words import words
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for command in (fit, words, variants, cluster, predict):
+for command in (fit, words, variants, cluster, classify, predict):
     app.command()(command)
 
 

@@ -10,14 +10,12 @@ def counted(number: float, noun: str, plural: str | None = None) -> str:
 class FittedRepr(BaseEstimator):
     """Unfitted, an estimator prints as the call that makes it. Fitted, it adds `_headline()`."""
 
-    converged_: bool
-
     def _headline(self) -> str:
         raise NotImplementedError
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         call = super().__repr__(N_CHAR_MAX)
         try:
-            return f"<{call}: {self._headline()}{'' if self.converged_ else ', NOT converged'}>"
+            return f"<{call}: {self._headline()}{'' if getattr(self, 'converged_', True) else ', NOT converged'}>"
         except AttributeError:  # not fitted, or a fit was interrupted
             return call

@@ -127,14 +127,14 @@ class Encoding(NamedTuple):
         columns = dict(zip(self.numeric, numbers.T, strict=True))
         for (name, levels), codes in zip(self.levels.items(), x.T[len(self.numeric) :], strict=True):
             columns[name] = levels[codes.astype(int)].infer_objects()
-        return pd.DataFrame(columns | self.constants)[self.columns]
+        return pd.DataFrame(columns | self.constants, pd.RangeIndex(len(x)))[self.columns]
 
     def log_jacobian(self, x: NDArray) -> NDArray:
         """What turns the log-density of an encoded row into one in the user's units."""
         return np.isnan(x[:, : len(self.numeric)]) @ np.log(self.scale) - np.log(self.scale).sum()
 
 
-def _scaling(column: pd.Series) -> tuple[float, float, float] | None:
+def _scaling(column: pd.Series, is_strict: bool) -> tuple[float, float, float] | None:
     """The centre, the scale and the variance of rounding of a column that is not constant."""
     numbers = as_numbers(column)
     values = numbers[~np.isnan(numbers)]
@@ -147,27 +147,34 @@ def _scaling(column: pd.Series) -> tuple[float, float, float] | None:
     margin = 2 * (high - low) or np.inf
     bulk = np.clip(values / reach, low - margin, high + margin)
     centre, scale = reach * bulk.mean(), reach * bulk.std()
-    if (is_far := np.abs(numbers - centre) / _WIDEST_RANGE >= scale).any():
+    if is_strict and (is_far := np.abs(numbers - centre) / _WIDEST_RANGE >= scale).any():
         row = int(is_far.argmax())
         raise ValueError(
             f"{row_namer(column)(row)}, column {column.name!r} is {numbers[row]:g}, over "
             f"{_WIDEST_RANGE:,.0f} standard deviations from the rest. "
             "Make it missing if it is a code, or take logarithms."
         )
-    return centre, scale, np.median(np.diff(distinct) / scale) ** 2 / 12 + _LEAST_CELL_VARIANCE
+    return (
+        centre,
+        scale,
+        min(np.median(np.diff(distinct) / scale), _WIDEST_RANGE) ** 2 / 12 + _LEAST_CELL_VARIANCE,
+    )
 
 
-def learn_encoding(frame: pd.DataFrame, by_name: bool, always_numeric: Any = None) -> Encoding:
+def learn_encoding(
+    frame: pd.DataFrame, by_name: bool, always_numeric: Any = None, is_strict: bool = True
+) -> Encoding:
+    """A model that copes with gross outliers, and with no columns at all, need not be strict."""
     is_numeric = {name: _holds_numbers(column) for name, column in frame.items()}
     # Two values are yes and no, which a normal would smear into everything between.
     for name, column in frame.items():
         if is_numeric[name] and name != always_numeric and column.count() > 10 and column.nunique() == 2:
             as_numbers(column)
             is_numeric[name] = False
-    scalings = {name: _scaling(frame[name]) for name in frame if is_numeric[name]}
+    scalings = {name: _scaling(frame[name], is_strict) for name in frame if is_numeric[name]}
     numeric = {name: scaling for name, scaling in scalings.items() if scaling is not None}
     levels = {name: own for name in frame if not is_numeric[name] and len(own := _levels(frame[name])) > 1}
-    if not numeric and not levels:
+    if is_strict and not numeric and not levels:
         raise ValueError(
             "X has no usable columns: each is constant or missing. Give a column whose values differ."
         )

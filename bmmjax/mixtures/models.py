@@ -9,6 +9,7 @@ from jax import Array
 from jax.scipy.special import logsumexp
 from jax.typing import ArrayLike
 
+from bmmjax.mixtures.classes import OneMixtureAClass
 from bmmjax.mixtures.gibbs import Parameters
 from bmmjax.mixtures.kernels.base import Arrays, Block, Kernel
 from bmmjax.mixtures.priors.base import WeightPrior, Weights
@@ -105,4 +106,47 @@ def mixture_model(
                 jnp.asarray(x, float), kernel_for(x, kernel), atoms, weights, group, variance
             )
     for name, value in as_sites(Parameters(hyper, atoms, weights.state, log_weights)).items():
+        numpyro.deterministic(name, value)
+
+
+def classifier_model(
+    x: ArrayLike,
+    y: ArrayLike,
+    kernel: Kernel,
+    prior: OneMixtureAClass,
+    n_components: int = 8,
+    *,
+    cell_variance: ArrayLike = 0.0,
+) -> None:
+    """y_i ~ Categorical(π), π ~ Dirichlet(1, ..., 1), and x_i | y_i = c ~ Σ_h w_ch f(x_i | atom_ch).
+
+    Each class has `n_components` atoms of its own. The kernel's hyperparameters and the concentration
+    are shared. y holds classes from 0, and −1 where a class is unknown, which is then summed out. The
+    deterministic site `class_probabilities` is Bayes' rule for every row, as (rows, classes). The other
+    sites, x and `cell_variance` (here also one a cell) are as in `mixture_model`.
+
+    >>> from numpyro.infer import Predictive
+    >>> from bmmjax.mixtures import DiagonalNormal
+    >>> draw = Predictive(classifier_model, num_samples=3)
+    >>> x, y = [[0.1], [2.0]], [0, -1]
+    >>> sites = draw(jax.random.key(0), x, y, DiagonalNormal(1), OneMixtureAClass(classes=4))
+    >>> sites["class_probabilities"].shape
+    (3, 2, 4)
+
+    Reference: B. Franzolini, "How to leverage Bayesian mixtures for dynamic clustering and
+    classification" (2024), section 3.
+    """
+    kernel, values, known = kernel_for(x, kernel), jnp.asarray(x, float), jnp.asarray(y)[:, None]
+    with jax.numpy_rank_promotion("allow"):
+        hyper, atoms = kernel.sample_prior(prior.n_groups * n_components)
+        state, (log_weights,), _ = prior.sample_prior(n_components)
+        shares = numpyro.sample("class_shares", dist.Dirichlet(jnp.ones(prior.n_groups)))
+        variance = jnp.broadcast_to(jnp.asarray(cell_variance, float), values.shape)
+        block = Block(jnp.nan_to_num(values.T), ~jnp.isnan(values.T), variance.T)
+        terms = kernel.log_density(atoms, block).T.reshape(-1, *log_weights.shape) + log_weights
+        joint = jnp.log(shares) + logsumexp(terms, -1)
+        is_possible = (known < 0) | (known == jnp.arange(prior.n_groups))
+    numpyro.factor("log_likelihood", logsumexp(joint, -1, where=is_possible).sum())
+    numpyro.deterministic("class_probabilities", jax.nn.softmax(joint))
+    for name, value in as_sites(Parameters(hyper, atoms, state, log_weights)).items():
         numpyro.deterministic(name, value)

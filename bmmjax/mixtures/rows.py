@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from bmmjax.mixtures.kernels.base import Block
-from bmmjax.numerics.arrays import AnyArray
+from bmmjax.numerics.arrays import AnyArray, bucket
 
 BLOCK = 1024
 
@@ -18,11 +18,12 @@ class Rows(NamedTuple):
     observed: AnyArray
     group: AnyArray
     valid: AnyArray  # False for padding
-    variance: AnyArray  # (columns, 1)
+    variance: AnyArray  # (columns, 1), or like the values
     place: AnyArray  # of each original row, in the flattened blocks; padded like them
 
     def block(self, index: Any) -> Block:
-        return Block(self.values[index], self.observed[index], self.variance)
+        variance = self.variance if self.variance.ndim == 2 else self.variance[index]
+        return Block(self.values[index], self.observed[index], variance)
 
 
 def _shape(n_rows: int) -> tuple[int, int]:
@@ -34,19 +35,44 @@ def _shape(n_rows: int) -> tuple[int, int]:
     return -(-blocks // step) * step, BLOCK
 
 
+def lay_out(
+    x: NDArray, groups: ArrayLike, variance: ArrayLike, place: NDArray, shape: tuple[int, int]
+) -> Rows:
+    """Put each row at its `place`. The cell variance is one number, one a column, or one a cell."""
+
+    def arrange(table: NDArray) -> NDArray:
+        padded = np.zeros((shape[0] * shape[1], *table.shape[1:]), table.dtype)
+        padded[place] = table
+        return np.ascontiguousarray(np.moveaxis(padded.reshape(*shape, *table.shape[1:]), 1, -1))
+
+    variance = np.asarray(variance, float)
+    return Rows(
+        arrange(np.nan_to_num(x)),
+        arrange(~np.isnan(x)),
+        arrange(np.broadcast_to(np.asarray(groups, np.int32), len(x))),
+        arrange(np.ones(len(x), bool)),
+        arrange(variance) if variance.ndim == 2 else np.broadcast_to(variance, x.shape[1])[:, None],
+        np.pad(place, (0, shape[0] * shape[1] - len(x))),
+    )
+
+
 def make_rows(x: NDArray, groups: ArrayLike | None = None, cell_variance: ArrayLike = 0.0) -> Rows:
     """From (rows, columns) with NaN for what is missing. Every block is a random sample of the rows."""
     blocks, size = _shape(len(x))
     order = np.random.default_rng(0).permutation(len(x)) if blocks > 1 else np.arange(len(x))
-    place = np.zeros(blocks * size, int)
-    place[: len(x)] = order % blocks * size + order // blocks
+    place = order % blocks * size + order // blocks
+    return lay_out(x, 0 if groups is None else groups, cell_variance, place, (blocks, size))
 
-    def arrange(table: NDArray) -> NDArray:
-        padded = np.zeros((blocks * size, *table.shape[1:]), table.dtype)
-        padded[place[: len(x)]] = table
-        return np.ascontiguousarray(np.moveaxis(padded.reshape(blocks, size, *table.shape[1:]), 1, -1))
 
-    group = np.zeros(len(x), np.int32) if groups is None else np.asarray(groups, np.int32)
-    variance = np.broadcast_to(np.asarray(cell_variance, float), x.shape[1])[:, None]
-    arranged = (arrange(table) for table in (np.nan_to_num(x), ~np.isnan(x), group, np.ones(len(x), bool)))
-    return Rows._make([*arranged, variance, place])
+def make_class_rows(x: NDArray, classes: NDArray, cell_variance: ArrayLike) -> Rows:
+    """Every block holds one class, and the blocks of padding come last."""
+    sizes = np.bincount(classes)
+    typical = len(x) / len(sizes)
+    size = 64 if typical < 300 else 128 if typical < 1500 else 512
+    own_blocks = -(-sizes // size)
+    order = np.lexsort([np.isnan(x).any(axis=1), classes])  # most blocks are then complete
+    place = np.empty(len(x), int)
+    gaps = own_blocks * size - sizes
+    place[order] = np.arange(len(x)) + np.repeat(np.cumsum(gaps) - gaps, sizes)
+    # This bound does not depend on how the rows fall to the classes, so the folds of a table share it.
+    return lay_out(x, classes, cell_variance, place, (bucket(len(x) // size + len(sizes), 8), size))

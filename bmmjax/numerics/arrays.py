@@ -13,6 +13,11 @@ AnyArray: TypeAlias = Any
 """A field that is NumPy while the host prepares it, and JAX inside compiled code."""
 
 
+def bucket(size: int, smallest: int) -> int:
+    """The next power of two. Arrays that are padded to it share compiled programs."""
+    return max(smallest, 1 << (int(size) - 1).bit_length())
+
+
 def fold(combine: Callable[[Array, Array], Array], x: Array) -> Array:
     """Reduce a short leading axis slice by slice.
 

@@ -1,11 +1,14 @@
 """Settings of the JAX runtime: precision, device, compiler options and the compilation cache."""
 
 import contextlib
+import functools
+import importlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
 import jax
+from threadpoolctl import ThreadpoolController
 
 # For programs that are many short loops and are run from several threads. A GPU ignores these.
 SHORT_LOOP_OPTIONS = {
@@ -40,6 +43,18 @@ def double_precision(device: jax.Device | None = None) -> Iterator[None]:
         jax.numpy_dtype_promotion("standard"),
     ):
         yield
+
+
+@functools.cache
+def _thread_pools() -> ThreadpoolController:
+    """Finding the libraries takes milliseconds. SciPy's LAPACK, which JAX calls, must be among them."""
+    importlib.import_module("scipy.linalg")
+    return ThreadpoolController()
+
+
+def one_blas_thread() -> contextlib.AbstractContextManager:
+    """For work on small matrices that already has the cores busy."""
+    return _thread_pools().limit(limits=1, user_api="blas")
 
 
 def enable_compilation_cache(folder: str | os.PathLike[str] | None = None) -> Path:

@@ -9,10 +9,14 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from jax import Array, lax
+from jax.scipy.special import gammaln
 
 from bmmjax.mixtures.kernels import wishart
 from bmmjax.mixtures.kernels.base import Arrays, Block, NumericKernel, Student
+from bmmjax.mixtures.kernels.marginals import marginalise
+from bmmjax.numerics.arrays import stage
 from bmmjax.numerics.noise import Noise
+from bmmjax.numerics.special import log
 from bmmjax.numerics.triangular import cholesky, invert_lower, log_diagonal
 
 _LOG_2PI = math.log(2 * math.pi)
@@ -41,11 +45,15 @@ def _draw_wishart_root(noise: Noise, df: Array, inverse_scale: Array) -> Array:
     return _wishart_root(gammas, noise.normal(inverse_scale.shape), inverse_scale)
 
 
-def _whiten(mean: Array, covariance: Array, values: Array, observed: Array) -> tuple[Array, Array, Array]:
-    """For rows that share `observed`: the whitening matrix, the white rows, and the log-determinant."""
+def _whitening(covariance: Array, observed: Array) -> tuple[Array, Array]:
+    """For rows that share `observed`: the matrix that whitens them, and the log-determinant."""
     lower = cholesky(jnp.where(observed * observed.T, covariance, jnp.eye(len(observed))))
-    whitening = invert_lower(lower) * observed.T
-    return whitening, whitening @ (values - mean[..., None]), 2 * log_diagonal(lower)
+    return invert_lower(lower) * observed.T, 2 * log_diagonal(lower)
+
+
+def _whiten(mean: Array, covariance: Array, values: Array, observed: Array) -> tuple[Array, Array, Array]:
+    whitening, log_determinant = _whitening(covariance, observed)
+    return whitening, whitening @ (values - mean[..., None]), log_determinant
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,14 +79,16 @@ class FullNormal(NumericKernel):
         ]
         return jnp.concatenate([jnp.ones_like(x[:1]), x, *products])
 
-    def natural(self, atoms: Arrays) -> Array:
-        root = atoms["root"]
-        quadratic = _gram(jnp.concatenate([-_apply(root, atoms["mean"])[..., None], root], -1))
+    def _quadratic(self, mean: Array, root: Array) -> Array:
+        """The weights on the features that give |root (x − mean)|²."""
+        square = _gram(jnp.concatenate([-_apply(root, mean)[..., None], root], -1))
         row, column = np.triu_indices(self.columns + 1)
-        constant = log_diagonal(root) - self.columns / 2 * _LOG_2PI
-        return quadratic[..., row, column] * np.where(row == column, -0.5, -1) + constant[..., None] * (
-            column == 0
-        )
+        return square[..., row, column] * np.where(row == column, 1, 2)
+
+    def natural(self, atoms: Arrays) -> Array:
+        constant = log_diagonal(atoms["root"]) - self.columns / 2 * _LOG_2PI
+        is_first = np.arange(self.n_features) == 0
+        return constant[..., None] * is_first - self._quadratic(atoms["mean"], atoms["root"]) / 2
 
     def initial_hyper(self) -> Arrays:
         return wishart.initial(self.columns) | {"covariance": 0.3 * jnp.eye(self.columns)}
@@ -133,10 +143,49 @@ class FullNormal(NumericKernel):
         df = df - self.columns + 1
         return Student(mean, scatter * (1 + 1 / strength) / df, df)
 
+    def _observed_distances(self, mean: Array, scatter: Array, block: Block) -> tuple[Array, Array]:
+        """Squared Mahalanobis distances and log-determinants over each row's observed columns."""
+        if mean.ndim == 1:
+            _, white, log_determinant = _whiten(mean, scatter, block.values, block.observed)
+            return (white**2).sum(0), log_determinant
+        is_shared = block.observed.shape[1] == 1
+        root, log_determinant = _whitening(scatter, block.observed[:, :1] | (not is_shared))
+        features = stage(self.features, block._replace(variance=jnp.zeros_like(block.variance)))
+        distance = jnp.maximum(self._quadratic(mean, root) @ features, 0)
+        if is_shared:
+            return distance, log_determinant[:, None]
+        return marginalise(mean, _gram(root), block, distance, log_determinant)
+
+    def _log_normaliser(self, count: Array, hyper: Arrays, size: Array) -> Array:
+        """The normaliser of the predictive density of `size` columns, but for the determinant."""
+        strength, half_df = hyper["strength"] + count, (hyper["df"] + count - self.columns + 1) / 2
+        return (
+            gammaln(half_df + size / 2) - gammaln(half_df) - size / 2 * jnp.log(math.pi * (1 + 1 / strength))
+        )
+
     def log_predictive(self, statistics: Array, hyper: Arrays, block: Block) -> Array:
-        mean, scale, df = self._predictive(statistics, hyper)
-        _, white, log_determinant = _whiten(mean, scale, block.values, block.observed)
-        return wishart.log_student((white**2).sum(0), log_determinant, block.observed.sum(), df)
+        """For one cluster the rows must all miss the same columns. For a stack of clusters they need not."""
+        strength, df, mean, scatter = self._posterior(statistics, hyper)
+        distance, log_determinant = self._observed_distances(mean, scatter, block)
+        count, size = statistics[..., :1], block.observed.sum(0)
+        if len(size) > 1:
+            constant = stage(self._log_normaliser, count, hyper, jnp.arange(self.columns + 1))[..., size]
+        else:
+            constant = self._log_normaliser(count, hyper, size)
+        decay = log(1 + distance / (1 + 1 / strength[..., None]))
+        return constant - (log_determinant + (df[..., None] - self.columns + 1 + size) * decay) / 2
+
+    def log_left_out(self, statistics: Array, hyper: Arrays, block: Block, labels: Array) -> Array:
+        """Removing a row is a rank-one change to the scatter. Only its cell variance stays there."""
+        strength, df, mean, scatter = self._posterior(statistics, hyper)
+        distance, log_determinant = (
+            jnp.broadcast_to(x, (len(x), len(labels)))[labels, jnp.arange(len(labels))]
+            for x in self._observed_distances(mean, scatter, block)
+        )
+        size = block.observed.sum(0)
+        shrinkage = jnp.log(jnp.maximum(1 - distance / (1 - 1 / strength[labels]), 1e-15))
+        constant = self._log_normaliser(statistics[labels, 0] - 1, hyper, size)
+        return constant + ((df[labels] - self.columns - 1 + size) * shrinkage - log_determinant) / 2
 
     def conditional(self, statistics: Array, hyper: Arrays, block: Block) -> Student:
         mean, scale, df = self._predictive(statistics, hyper)

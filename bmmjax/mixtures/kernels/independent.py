@@ -96,13 +96,13 @@ class DiagonalNormal(_IndependentNormal):
         }
 
     def _predictive(self, statistics: Array, hyper: Arrays) -> Student:
-        strength, df, mean, scatter = (part[:, None] for part in self._posterior(statistics, hyper))
+        strength, df, mean, scatter = (part[..., None] for part in self._posterior(statistics, hyper))
         return Student(mean, jnp.sqrt(scatter * (1 + 1 / strength) / df), df)
 
     def log_predictive(self, statistics: Array, hyper: Arrays, block: Block) -> Array:
         mean, scale, df = self._predictive(statistics, hyper)
         terms = wishart.log_student(((block.values - mean) / scale) ** 2, 2 * jnp.log(scale), 1, df)
-        return jnp.where(block.observed, terms, 0).sum(0)
+        return jnp.where(block.observed, terms, 0).sum(-2)
 
     def conditional(self, statistics: Array, hyper: Arrays, block: Block) -> Student:
         return Student(
@@ -159,9 +159,8 @@ class KnownVarianceNormal(_IndependentNormal):
     def log_predictive(self, statistics: Array, hyper: Arrays, block: Block) -> Array:
         mean, uncertainty = self._posterior(statistics)
         deviation = jnp.sqrt(uncertainty + jnp.array(self.variance))
-        return jnp.where(block.observed, norm.logpdf(block.values, mean[:, None], deviation[:, None]), 0).sum(
-            0
-        )
+        terms = norm.logpdf(block.values, mean[..., None], deviation[..., None])
+        return jnp.where(block.observed, terms, 0).sum(-2)
 
     def sample_prior(self, n_components: int) -> tuple[Arrays, Arrays]:
         spread = dist.Normal(0, math.sqrt(self.prior_variance)).expand([n_components, self.columns])

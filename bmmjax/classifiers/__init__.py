@@ -1,0 +1,1 @@
+"""Bayes classifiers on mixtures, and the pool that combines them. NumPy in, NumPy out."""

@@ -1,0 +1,60 @@
+"""Monotone changes of scale for the numeric columns. All classes share them."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtri
+
+_KNOTS = 1024
+_LINEAR_REACH = 8.0
+
+
+def compress(scores: NDArray) -> tuple[NDArray, NDArray]:
+    """Standard scores that grow as a logarithm beyond ±8, and the logarithm of the slope."""
+    excess = np.log(np.fmax(np.abs(scores) / _LINEAR_REACH, 1))
+    return np.clip(scores, -_LINEAR_REACH, _LINEAR_REACH) * (1 + excess), -excess
+
+
+def expand(values: NDArray) -> NDArray:
+    excess = np.clip(np.abs(values) / _LINEAR_REACH - 1, 0, 230)
+    return np.clip(values, -_LINEAR_REACH, _LINEAR_REACH) * np.exp(excess)
+
+
+class Ranks(NamedTuple):
+    """Each numeric column at some of its distinct values. Others are interpolated, and clamped at the ends.
+
+    A value that fills the ranks from a to b has their middle as its rank. Its normal score is the mean
+    of a standard normal between those quantiles, whose variance says how much the ties hide.
+    """
+
+    starts: NDArray  # of each column's knots, and the end of the last
+    values: NDArray
+    ranks: NDArray
+    scores: NDArray
+    variances: NDArray
+
+    def look_up(self, table: NDArray, x: NDArray) -> NDArray:
+        """x with `table`, one of the fields, in place of its numeric columns."""
+        result = x.copy()
+        for column, own in enumerate(map(slice, self.starts[:-1], self.starts[1:])):
+            result[:, column] = np.interp(x[:, column], self.values[own], table[own])
+        return result
+
+
+def _knots(column: NDArray) -> NDArray:
+    values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+    ends, total = np.cumsum(counts), counts.sum()
+    if len(values) > _KNOTS:
+        kept = np.unique(np.searchsorted(ends, np.linspace(1, total, _KNOTS)))
+        values, counts, ends = values[kept], counts[kept], ends[kept]
+    bounds = ndtri((np.stack([ends - counts, ends]) + 0.5) / (total + 1))
+    height = np.exp(-(bounds**2) / 2) / np.sqrt(2 * np.pi) * (total + 1) / counts
+    mean = height[0] - height[1]
+    variance = 1 + bounds[0] * height[0] - bounds[1] * height[1] - mean**2
+    return np.stack([values, (ends - counts / 2) / total, mean, np.maximum(variance, 0)])
+
+
+def learn_ranks(numbers: NDArray) -> Ranks:
+    knots = [np.empty((4, 0)), *map(_knots, numbers.T)]
+    return Ranks(np.cumsum([own.shape[1] for own in knots]), *np.concatenate(knots, axis=1))

@@ -1,0 +1,119 @@
+"""`bmmjax classify`: train a Bayes classifier, report on it, and label new rows."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from bmmjax.cli import common
+from bmmjax.cli.common import count_of, print_table, printable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from bmmjax.estimators.dp_classifier import DPMixtureClassifier
+
+_MOST_CLASSES_PRINTED = 30
+
+
+def _labelled(probabilities: "pd.DataFrame") -> "pd.DataFrame":
+    best = {"predicted": probabilities.idxmax(axis=1), "probability": probabilities.max(axis=1)}
+    return probabilities.add_prefix("p_").assign(**best)[[*best, *probabilities.add_prefix("p_")]]
+
+
+def classify_rows(model: "DPMixtureClassifier", features: "pd.DataFrame") -> "pd.DataFrame":
+    """Each row's most probable class, its probability of every class, and its log-density."""
+    import pandas as pd
+
+    probabilities = pd.DataFrame(model.predict_proba(features), columns=model.classes_)
+    return _labelled(probabilities).assign(log_density=model.score_samples(features))
+
+
+def _report(model: "DPMixtureClassifier", n_rows: int) -> None:
+    n_scored = len(model.loo_probabilities_)
+    sample = "" if n_scored == n_rows else f", on a sample of {n_scored:,} rows"
+    print(
+        f"Leave-one-out accuracy {model.loo_accuracy_:.4f} and log-loss {model.loo_log_loss_:.4f}{sample}\n"
+    )
+    print_table(model.summary().reset_index(), len(model.classes_), None)
+    if len(model.classes_) <= _MOST_CLASSES_PRINTED:
+        print("\nConfusion matrix: true classes down, leave-one-out predictions across\n")
+        matrix = model.loo_confusion_.rename(columns=str).rename_axis(index="true", columns=None)
+        print_table(matrix.reset_index(allow_duplicates=True), len(matrix), None)
+
+
+def classify(
+    file: common.TableFile,
+    label: Annotated[str, typer.Option(metavar="COL", help="The column of classes.")],
+    further: common.FurtherColumns = None,
+    columns: common.Columns = None,
+    predict: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A table of new rows to label.")
+    ] = None,
+    configuration: Annotated[
+        Literal["pool", "mixture", "paper"], typer.Option(help="The calibrated pool, or one plain model.")
+    ] = "pool",
+    uniform_priors: Annotated[
+        bool, typer.Option("--uniform-priors", help="Take all classes as equally likely.")
+    ] = False,
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="The seed.")] = 0,
+    decimal: common.Decimal = None,
+    output: common.Output = None,
+    save: common.Save = None,
+    plot: common.Plot = None,
+    top: common.Top = 20,
+) -> None:
+    """Train a classifier, estimate its accuracy, and label new rows.
+
+    -o writes the new rows with their classes or, without --predict, the training rows with their
+    leave-one-out predictions.
+    """
+    from bmmjax.estimators.dp_classifier import DPMixtureClassifier
+    from bmmjax.io.feature_tables import read_features, read_model_rows
+    from bmmjax.io.tables import write_table
+
+    wanted = common.column_names(columns, further)
+    if label in wanted:
+        raise ValueError(
+            f"{label!r} is the label, so it cannot be one of the columns. Take it out of --columns."
+        )
+    common.check_outputs([file, predict], output=output, save=save, plot=plot)
+    if predict is not None and str(predict) != "-":
+        predict.stat()  # a wrong path should not wait for the fit
+    features, labels, left_out, table = read_features(file, wanted, label, decimal)
+    if features.columns.empty:
+        raise ValueError(
+            f"{file} has no column but the label and ids. Name the columns to use with --columns."
+        )
+
+    common.start_jax()
+    model = DPMixtureClassifier(
+        configuration, priors="uniform" if uniform_priors else None, random_state=seed
+    )
+    if output is not None and predict is None:
+        model.set_params(max_loo_rows=max(model.max_loo_rows, len(features)))
+    with common.naming(file):
+        model.fit(features, labels)
+    common.save_model(model, save)
+    if predict is None:
+        results = _labelled(model.loo_probabilities_)
+    else:
+        new = read_model_rows(predict, model._encoding, 0, [], None, decimal)
+        table, results = new.table, classify_rows(model, new.features)
+    if output is not None:
+        write_table(table.beside(results.reset_index(drop=True)), output)
+
+    print(
+        f"{len(model.classes_):,} class{'es' * (len(model.classes_) > 1)} in {count_of(len(features), 'row')}"
+    )
+    print(printable(f"Columns: {', '.join(features.columns)}"))
+    if left_out:
+        print(printable(f"Left out, since they look like ids: {', '.join(map(repr, left_out))}"))
+    _report(model, len(features))
+    if predict is not None:
+        print(printable(f"Predictions for {predict}").join("\n\n"))
+        shown = results[["predicted", "probability", "log_density"]].set_axis(results.index + 1)
+        print_table(shown.reset_index(names="row"), top, output)
+    elif output is not None:
+        print(f"\nWrote each row with its leave-one-out prediction to {printable(str(output))}.")
+    common.report_files(save, plot)

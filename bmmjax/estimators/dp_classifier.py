@@ -1,0 +1,245 @@
+"""The non-naive Bayes classifier."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import log_softmax, logsumexp
+from sklearn.base import ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from bmmjax.classifiers.class_mixtures import Schedule
+from bmmjax.classifiers.density import Settings
+from bmmjax.classifiers.ensemble import fit_classifier
+from bmmjax.classifiers.subclusters import subcluster_of_components
+from bmmjax.classifiers.training import Training, stratified_sample
+from bmmjax.estimators import class_input, class_tables
+from bmmjax.estimators.count_checks import check_same_order
+from bmmjax.estimators.fitted_repr import FittedRepr, counted
+from bmmjax.estimators.mixture_options import MAX_COMPONENTS
+from bmmjax.estimators.table_encoding import as_frame, learn_encoding
+from bmmjax.estimators.table_estimator import TableEstimator
+from bmmjax.numerics.checks import choice, make_seed, positive, proportion, whole_number
+from bmmjax.numerics.runtime import double_precision, one_blas_thread
+from bmmjax.runs.progress import progress_bar
+
+_PAPER = {"concentration": 0.1, "variance": 0.1}
+_SCHEDULES = {"pool": Schedule(40, 6), "mixture": Schedule(100, 12), "paper": Schedule(500, 50)}
+
+
+class DPMixtureClassifier(ClassifierMixin, FittedRepr, TableEstimator):
+    """Bayes' rule on a Dirichlet-process mixture for each class, for tables of numbers and categories.
+
+    P(c | x) ∝ P(c) Σ_h w_ch f(x | θ_ch). Missing values are integrated out, an unseen category counts as
+    missing, and results do not depend on the columns' units.
+
+    Args:
+        configuration: "pool" joins that classifier to three other Bayes classifiers, with weights that
+            calibrate their leave-one-out predictions. "mixture" is that classifier alone. "paper" is
+            Franzolini's model: independent columns of a known variance, within classes that are each
+            standardised by themselves.
+        priors: the classes' probabilities where the model will be used: "uniform", one weight a class
+            in sorted order, or a mapping. By default they are the training shares.
+        n_components: the truncation of each class's mixture: 8 to 48, by the size of the largest class.
+        concentration: learned by default, and 0.1 in the paper's model.
+        variance: of the paper's kernel, in units of a class's own variance: 0.1 by default.
+        n_sweeps: half of them are warm-up. There are 40, 100 and 500 in the three configurations.
+        max_loo_rows: a larger table has leave-one-out predictions for a stratified sample of this size.
+        random_state: the seed.
+        progress: show a progress bar. By default it is shown on a terminal and in a notebook.
+
+    Attributes:
+        classes_, class_prior_: the sorted labels, and their probabilities.
+        loo_accuracy_, loo_log_loss_, loo_confusion_: leave-one-out estimates of the performance on new rows.
+        loo_probabilities_: the predictions behind them, indexed by the rows' positions.
+        subcluster_labels_: each training row's sub-cluster within its class.
+
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = DPMixtureClassifier().fit(X, y)
+    >>> model.predict([[5.0, 3.5, np.nan, 0.2]]).tolist(), model.loo_accuracy_ > 0.9
+    ([0], True)
+
+    Reference: B. Franzolini, "How to leverage Bayesian mixtures for dynamic clustering and
+    classification" (2024), section 3.
+    """
+
+    def __init__(
+        self,
+        configuration: str = "pool",
+        *,
+        priors: Any = None,
+        n_components: int | None = None,
+        concentration: float | None = None,
+        variance: float | None = None,
+        n_sweeps: int | None = None,
+        max_loo_rows: int = 5000,
+        random_state: Any = 0,
+        progress: bool | None = None,
+    ) -> None:
+        self.configuration = configuration
+        self.priors = priors
+        self.n_components = n_components
+        self.concentration = concentration
+        self.variance = variance
+        self.n_sweeps = n_sweeps
+        self.max_loo_rows = max_loo_rows
+        self.random_state = random_state
+        self.progress = progress
+
+    def _settings(self) -> Settings:
+        name = choice(self.configuration, "configuration", tuple(_SCHEDULES))
+        if self.variance is not None and name != "paper":
+            raise ValueError(
+                f"variance is given, but configuration is {name!r}. Set it to 'paper', or drop variance."
+            )
+        given = {key: positive(value, key) for key in _PAPER if (value := getattr(self, key)) is not None}
+        chosen, schedule = (_PAPER if name == "paper" else {}) | given, _SCHEDULES[name]
+        if self.n_sweeps is not None:
+            n_sweeps = whole_number(self.n_sweeps, "n_sweeps", smallest=8)
+            schedule = Schedule(n_sweeps, int(np.clip(n_sweeps // 7, 2, 50)))
+        size = (
+            None
+            if self.n_components is None
+            else whole_number(self.n_components, "n_components", MAX_COMPONENTS)
+        )
+        return Settings(size, chosen.get("concentration"), chosen.get("variance"), schedule)
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit to the rows of X, with one label a row in y."""
+        settings, seed = self._settings(), make_seed(self.random_state)
+        check_same_order(X, y, ("X", "y"))
+        frame = as_frame(class_input.checked_table(self, X, is_new=False))
+        classes, codes = class_input.encode_labels(y, len(frame))
+        priors = None if self.priors is None else class_input.class_priors(self.priors, classes)
+        encoding = learn_encoding(frame, isinstance(X, pd.DataFrame), is_strict=False)
+        most = whole_number(self.max_loo_rows, "max_loo_rows", smallest=100)
+        scored = stratified_sample(codes, most, np.random.default_rng(seed))
+        levels = tuple(map(len, encoding.levels.values()))
+        training = Training(encoding.encode(frame), codes, levels, encoding.cell_variance, scored)
+        with self._computing(), progress_bar("Sampling", settings.schedule.n_sweeps, self.progress) as tick:
+            fit = fit_classifier(training, settings, self.configuration == "pool", seed, tick)
+
+        self._classifier, self._encoding, self._seed = fit.classifier, encoding, seed
+        self._record_columns(frame.columns)
+        self.classes_, self.n_iter_ = classes, settings.schedule.n_sweeps
+        self.class_prior_ = np.exp(fit.classifier.log_shares) if priors is None else priors
+        self.n_components_ = (
+            1 if fit.classifier.density is None else fit.classifier.density.mixtures.mass.shape[2]
+        )
+        self._components = fit.components.astype(np.int32)
+        self._sums = class_tables.sum_components(
+            training.x, encoding, fit.components, len(classes) * self.n_components_
+        )
+        self._record_left_out(self._under_priors(fit.left_out), scored, codes[scored])
+        return self
+
+    def _headline(self) -> str:
+        return f"{counted(len(self._components), 'row')}, leave-one-out accuracy {self.loo_accuracy_:.3f}"
+
+    def _record_left_out(self, log_probabilities: NDArray, rows: NDArray, y: NDArray) -> None:
+        self.loo_probabilities_ = pd.DataFrame(
+            np.exp(log_probabilities), pd.Index(rows, name="row"), self.classes_
+        )
+        self.loo_confusion_ = class_tables.confusion(self.classes_, y, log_probabilities.argmax(axis=1))
+        self.loo_accuracy_ = float(np.trace(self.loo_confusion_) / len(y))
+        self.loo_log_loss_ = float(-log_probabilities[np.arange(len(y)), y].mean())
+
+    @contextlib.contextmanager
+    def _computing(self) -> Iterator[None]:
+        with double_precision(), one_blas_thread():
+            yield
+
+    def _log_priors(self) -> NDArray:
+        with np.errstate(divide="ignore"):
+            return np.log(self.class_prior_)
+
+    def _under_priors(self, log_probabilities: NDArray) -> NDArray:
+        return log_softmax(log_probabilities + self._log_priors() - self._classifier.log_shares, axis=-1)
+
+    def _encode(self, X: Any) -> NDArray:
+        check_is_fitted(self, "classes_")
+        table = class_input.checked_table(self, X, is_new=True)
+        return self._encoding.encode(self._encoding.align(table, self._encoding.columns))
+
+    def predict_log_proba(self, X: Any) -> NDArray:
+        x = self._encode(X)
+        with self._computing():
+            return self._under_priors(self._classifier.log_probabilities(x))
+
+    def predict_proba(self, X: Any) -> NDArray:
+        """(rows, classes), from whatever each row has observed."""
+        return np.exp(self.predict_log_proba(X))
+
+    def predict(self, X: Any) -> NDArray:
+        best = self.predict_log_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def predict_proba_draws(self, X: Any, n_draws: int = 100) -> NDArray:
+        """(draws, rows, classes): the probabilities under single posterior draws of the parameters."""
+        x, count = self._encode(X), whole_number(n_draws, "n_draws", 10_000)
+        with self._computing():
+            return np.exp(self._under_priors(self._classifier.drawn_log_probabilities(x, count, self._seed)))
+
+    def predict_interval(self, X: Any, level: float = 0.9, n_draws: int = 100) -> tuple[NDArray, NDArray]:
+        """The low and the high end of each probability's credible interval, each as (rows, classes)."""
+        tail = (1 - proportion(level, "level")) / 2
+        low, high = np.quantile(self.predict_proba_draws(X, n_draws), [tail, 1 - tail], axis=0)
+        return low, high
+
+    def class_log_densities(self, X: Any) -> NDArray:
+        """(rows, classes): the log predictive density of each row's observed values, in their own units."""
+        x = self._encode(X)
+        with self._computing():
+            return self._classifier.log_densities(x) + self._encoding.log_jacobian(x)[:, None]
+
+    def score_samples(self, X: Any) -> NDArray:
+        """The log predictive density of each row, whatever its class. A novel row has a low one."""
+        return logsumexp(self.class_log_densities(X) + self._log_priors(), axis=1)
+
+    def sample(self, n_samples: int = 1, *, label: Any, random_state: Any = None) -> Any:
+        """New rows of the class `label`: a data frame if the fit had one, else an array."""
+        check_is_fitted(self, "classes_")
+        count, position = (
+            whole_number(n_samples, "n_samples"),
+            pd.Index(self.classes_).get_indexer([label])[0],
+        )
+        if position < 0:
+            raise ValueError(f"label is {label!r}, but must be one of the classes {self.classes_.tolist()}.")
+        generator = np.random.default_rng(self._seed if random_state is None else make_seed(random_state))
+        density = self._classifier.density
+        with self._computing():
+            x = np.empty((count, 0)) if density is None else density.simulate(position, count, generator)
+        frame = self._encoding.decode(x)
+        return frame if self._encoding.by_name else frame.to_numpy()
+
+    def _sizes(self) -> NDArray:
+        check_is_fitted(self, "classes_")
+        size = len(self.classes_) * self.n_components_
+        return np.bincount(self._components, minlength=size).reshape(len(self.classes_), -1)
+
+    def _subcluster_of_components(self) -> NDArray:
+        sizes, density = self._sizes(), self._classifier.density
+        with self._computing():
+            return 0 * sizes if density is None else subcluster_of_components(density.mixtures, sizes)
+
+    @property
+    def subcluster_labels_(self) -> NDArray:
+        return self._subcluster_of_components().ravel()[self._components]
+
+    def subclusters(self) -> pd.DataFrame:
+        """One row a sub-cluster of a class: its size, and each column's mean and sd, or its mode."""
+        merged = self._subcluster_of_components()
+        return class_tables.describe_subclusters(
+            self._sums, self._encoding, self.classes_, self._sizes(), merged
+        )
+
+    def summary(self) -> pd.DataFrame:
+        """One row a class: its training rows, its prior, and its leave-one-out recall and precision."""
+        rows, table = self._sizes().sum(axis=1), self.loo_confusion_.rename_axis(index=None, columns=None)
+        right = pd.Series(np.diag(table), table.index)
+        shares = {"recall": right / table.sum(axis=1), "precision": right / table.sum(axis=0)}
+        return pd.DataFrame({"rows": rows, "prior": self.class_prior_} | shares).rename_axis("class")
