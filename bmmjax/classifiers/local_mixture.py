@@ -16,7 +16,7 @@ import optax
 from jax import Array, lax
 from numpy.typing import NDArray
 
-from bmmjax.classifiers.training import Training, by_class, padded, spans, stratified_folds
+from bmmjax.classifiers.training import Training, by_class, class_shares, padded, spans, stratified_folds
 from bmmjax.numerics.arrays import AnyArray, bucket, stage
 from bmmjax.numerics.runtime import SHORT_LOOP_OPTIONS
 
@@ -142,17 +142,13 @@ class LocalMixture(NamedTuple):
 
     def log_posteriors(self, ranks: NDArray, row_weights: NDArray, own: NDArray | None = None) -> NDArray:
         """(draws, rows, classes), for `row_weights` of (draws, components)."""
+        shares = class_shares(self.class_sizes)
         is_member = self.classes[:, None] == np.arange(len(self.class_sizes))
-        members = row_weights.T[..., None] * (is_member * self.class_sizes / is_member.sum(axis=0))[:, None]
+        members = row_weights.T[..., None] * (is_member * shares / is_member.sum(axis=0))[:, None]
         own = np.full(len(ranks), -1) if own is None else own
         sums = self._sums(ranks, own, members.reshape(len(members), -1))
         sums = sums.reshape(len(ranks), len(row_weights), -1).swapaxes(0, 1) + 1e-200
-        shares = self.class_sizes / self.class_sizes.sum()
         return np.log((1 - _FLOOR) * sums / sums.sum(axis=-1, keepdims=True) + _FLOOR * shares)
-
-    def column_weights(self) -> NDArray:
-        """What each column adds to the distance between two random rows."""
-        return np.bincount(self.ramps.column, 2 * np.exp(self.log_weights) * self.ramps.variance)
 
 
 def _make_ramps(training: Training, ranks: NDArray, size: int) -> Ramps:
@@ -161,8 +157,8 @@ def _make_ramps(training: Training, ranks: NDArray, size: int) -> Ramps:
     column, step = np.repeat(np.arange(len(counts)), counts), np.concatenate(list(map(np.arange, counts)))
     slope = n_ramps * (column < training.n_numeric)
     height = np.where(slope > 0, np.sqrt(3 / n_ramps), np.sqrt(0.5))
-    fields: tuple[NDArray, ...] = column, slope, step, height, 0 * height, 0 * height
-    ramps = Ramps._make(padded(field, -(-len(column) // 32) * 32) for field in fields)
+    ramps = Ramps(column, slope, step, height, 0 * height, 0 * height)
+    ramps = jax.tree.map(lambda field: padded(field, -(-len(column) // 32) * 32), ramps)
     return jax.tree.map(np.array, _with_moments(ramps, _table(ranks[:size], size), min(size, len(ranks))))
 
 

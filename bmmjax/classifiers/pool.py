@@ -3,7 +3,8 @@
     logit_c = ln π_c + f·b_c + Σ_m w_m·[s(ln P_m(c | x)) − s(ln π_c)] + Σ_j v_j·ln(P(c | x_j) / π_c)
 
 π are the class shares, f is the share of the row that is observed, and s(t) = 3·asinh(t / 3) tempers a
-member that is sure of itself. A row with no values gets π.
+member that is sure of itself. The calibration says little about a row that is emptier than the training
+rows, so that moves towards the members' plain weighted mean. A row with no values gets π.
 """
 
 from typing import NamedTuple
@@ -38,11 +39,16 @@ class Pool(NamedTuple):
     weights: NDArray  # of the members, and then of the columns
     offsets: NDArray
     log_shares: NDArray
+    least_observed: float = 0.0  # the share that nearly all training rows reach
 
     def log_probabilities(self, evidence: Evidence) -> NDArray:
         """(classes, rows)."""
-        logits = np.tensordot(self.weights, evidence.terms, 1)
-        logits += self.log_shares[:, None] + self.offsets[:, None] * evidence.observed
+        logits = np.tensordot(self.weights, evidence.terms, 1) + self.offsets[:, None] * evidence.observed
+        if (evidence.observed < self.least_observed).any():
+            own = self.weights[: evidence.n_members]
+            plain = np.tensordot(own / own.sum(), evidence.terms[: len(own)], 1)
+            logits = plain + np.minimum(evidence.observed / self.least_observed, 1) * (logits - plain)
+        logits += self.log_shares[:, None]
         logits -= logits.max(axis=0)
         return logits - np.log(np.exp(logits).sum(axis=0))
 
@@ -91,4 +97,4 @@ def fit_pool(
     for is_held in folds == np.unique(folds)[:, None]:
         pool = _fit(evidence.of_rows(~is_held), y[~is_held], log_shares, whole)
         left_out[is_held] = pool.log_probabilities(evidence.of_rows(is_held)).T
-    return whole, left_out
+    return whole._replace(least_observed=float(np.quantile(evidence.observed, 0.05))), left_out
