@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from bmmjax.estimators import mixture_options as options
 from bmmjax.estimators.count_checks import row_namer
 from bmmjax.estimators.table_encoding import Encoding
+from bmmjax.estimators.table_estimator import TableEstimator
 from bmmjax.mixtures.gibbs import Sampler
 from bmmjax.mixtures.rows import make_rows
 from bmmjax.numerics.checks import choice
@@ -61,7 +61,39 @@ def _trouble(run: Run, can_grow: bool) -> str | None:
     )
 
 
-class MixtureEstimator(BaseEstimator):
+class SampledEstimator(TableEstimator):
+    """An estimator that keeps the run of its chains."""
+
+    def _record_run(self, run: Run, can_grow: bool) -> None:
+        self._run = run
+        self.n_components_, self.n_iter_ = run.sampler.n_components, run.sweeps
+        trouble = _trouble(run, can_grow)
+        self.converged_ = trouble is None
+        if trouble:
+            warnings.warn(trouble, ConvergenceWarning, stacklevel=4)
+
+    @property
+    def posterior_(self) -> "xarray.Dataset":
+        """Traces that do not depend on label names, by `chain` and `draw`, for ArviZ."""
+        import xarray
+
+        check_is_fitted(self)
+        traces = self._run.draws.traces()
+        coordinates = dict(zip(("chain", "draw"), map(np.arange, traces["n_clusters"].shape), strict=True))
+        return xarray.Dataset(
+            {name: (("chain", "draw"), values) for name, values in traces.items()}, coordinates
+        )
+
+    @property
+    def diagnostics_(self) -> pd.Series:
+        """Split R-hat of each trace, and the adjusted Rand index of draws within and between chains."""
+        check_is_fitted(self)
+        r_hat, within, between = self._run.diagnostics
+        values = {f"r_hat_{name}": value for name, value in r_hat.items()}
+        return pd.Series(values | {"agreement_within_chains": within, "agreement_between_chains": between})
+
+
+class MixtureEstimator(SampledEstimator):
     """The options are described under `DPMixture`."""
 
     def __init__(
@@ -97,11 +129,6 @@ class MixtureEstimator(BaseEstimator):
         self.random_state = random_state
         self.progress = progress
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
-        return tags
-
     def _sample_posterior(self, frame: pd.DataFrame, encoding: Encoding, groups: Any) -> None:
         x, chosen = encoding.encode(frame), self.get_params()
         method = choice(self.method, "method", ("gibbs", "nuts", "svi"))
@@ -121,19 +148,9 @@ class MixtureEstimator(BaseEstimator):
 
             run = run_gradient_method(method, x, codes, rows, sampler, plan)
 
-        self._run, self._encoding, self._seed, self.groups_ = run, encoding, plan.seed, names
+        self._encoding, self._seed, self.groups_ = encoding, plan.seed, names
         self._terms = predictive.make_terms(run, predictive.thinned(run))
-        self.n_components_, self.n_iter_ = run.sampler.n_components, run.sweeps
-        trouble = _trouble(run, can_grow=self.prior != "finite")
-        self.converged_ = trouble is None
-        if trouble:
-            warnings.warn(trouble, ConvergenceWarning, stacklevel=3)
-
-    def _record_columns(self, columns: pd.Index) -> None:
-        self.n_features_in_ = len(columns)
-        self.__dict__.pop("feature_names_in_", None)
-        if all(isinstance(name, str) for name in columns):
-            self.feature_names_in_ = np.asarray(columns, object)
+        self._record_run(run, can_grow=self.prior != "finite")
 
     def _group_positions(self, groups: Any, n_rows: int) -> NDArray:
         """Rows without a group come from the training rows as a whole, and an unseen label is a new group."""
@@ -146,23 +163,3 @@ class MixtureEstimator(BaseEstimator):
         labels = _group_labels([groups] * n_rows if np.ndim(groups) == 0 else groups, n_rows)
         positions = self.groups_.get_indexer(labels)
         return np.where(positions < 0, predictive.NEW_GROUP, positions)
-
-    @property
-    def posterior_(self) -> "xarray.Dataset":
-        """Traces that do not depend on label names, by `chain` and `draw`, for ArviZ."""
-        import xarray
-
-        check_is_fitted(self)
-        traces = self._run.draws.traces()
-        coordinates = dict(zip(("chain", "draw"), map(np.arange, traces["n_clusters"].shape), strict=True))
-        return xarray.Dataset(
-            {name: (("chain", "draw"), values) for name, values in traces.items()}, coordinates
-        )
-
-    @property
-    def diagnostics_(self) -> pd.Series:
-        """Split R-hat of each trace, and the adjusted Rand index of draws within and between chains."""
-        check_is_fitted(self)
-        r_hat, within, between = self._run.diagnostics
-        values = {f"r_hat_{name}": value for name, value in r_hat.items()}
-        return pd.Series(values | {"agreement_within_chains": within, "agreement_between_chains": between})

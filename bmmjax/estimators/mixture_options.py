@@ -13,7 +13,7 @@ from bmmjax.runs.chains import Plan
 MAX_COMPONENTS = 256  # labels are stored in one byte
 MAX_FULL_COLUMNS = 100
 _AUTO_FULL_COLUMNS = 50
-_FEW_ROWS, _FEW_COLUMNS = 2000, 12
+_FEW_ROWS, _FEW_COLUMNS, _FEW_VISITS = 2000, 12, 5000
 
 
 def _normal_kernel(name: str, variance: Any, encoding: Encoding) -> mixtures.Kernel:
@@ -47,13 +47,35 @@ def make_kernel(name: Any, variance: Any, encoding: Encoding) -> mixtures.Kernel
     return parts[0] if len(parts) == 1 else mixtures.Product(tuple(parts))
 
 
+def make_panel_kernel(name: Any, tails: Any, encoding: Encoding) -> mixtures.Kernel:
+    name = choice(name, "kernel", ("auto", "full", "diagonal"))
+    if isinstance(tails, str):
+        tails = choice(tails, "tails", ("auto", "normal"))
+    elif not (isinstance(tails, numbers.Real) and 0 < float(tails) < np.inf):
+        raise ValueError(f"tails is {tails!r}, but must be 'auto', 'normal' or positive degrees of freedom.")
+    # For one column the two kernels are one model, and the diagonal one is quicker.
+    kernel = make_kernel("diagonal" if len(encoding.numeric) == 1 else name, None, encoding)
+
+    def with_tails(part: mixtures.Kernel) -> mixtures.Kernel:
+        if isinstance(part, mixtures.Product):
+            return mixtures.Product(tuple(map(with_tails, part.parts)))
+        if tails == "normal" or isinstance(part, mixtures.Categorical):
+            return part
+        heavy = mixtures.FullStudent if isinstance(part, mixtures.FullNormal) else mixtures.DiagonalStudent
+        return heavy(part.width, None if tails == "auto" else float(tails))
+
+    return with_tails(kernel)
+
+
+def positive_or_none(value: Any, name: str) -> float | None:
+    if value is not None and not (isinstance(value, numbers.Real) and 0 < float(value) < np.inf):
+        raise ValueError(f"{name} is {value!r}, but must be a positive number, or None.")
+    return None if value is None else float(value)
+
+
 def make_prior(name: Any, concentration: Any, discount: Any, n_groups: int | None) -> mixtures.WeightPrior:
     name = choice(name, "prior", ("dirichlet process", "pitman-yor", "finite", "mixture of finite mixtures"))
-    if concentration is not None and not (
-        isinstance(concentration, numbers.Real) and 0 < float(concentration) < np.inf
-    ):
-        raise ValueError(f"concentration is {concentration!r}, but must be a positive number, or None.")
-    concentration = None if concentration is None else float(concentration)
+    concentration = positive_or_none(concentration, "concentration")
     if n_groups is not None and name != "dirichlet process":
         raise ValueError(f"prior is {name!r}, but groups need the 'dirichlet process'.")
     if name == "pitman-yor":
@@ -72,28 +94,35 @@ def make_prior(name: Any, concentration: Any, discount: Any, n_groups: int | Non
 def first_truncation(options: dict[str, Any]) -> int:
     if options["n_components"] is not None:
         return whole_number(options["n_components"], "n_components", MAX_COMPONENTS)
-    if options["prior"] == "finite":
+    if options.get("prior") == "finite":
         raise ValueError("prior='finite' needs n_components, its number of components.")
-    usual = 10 if options["method"] != "gibbs" else 32
+    # Components cost NUTS and SVI more, and a panel their square.
+    usual = 32 if options.get("method") == "gibbs" else 10
     return min(usual, whole_number(options["max_components"], "max_components", MAX_COMPONENTS))
 
 
 def make_plan(options: dict[str, Any], n_rows: int, n_columns: int) -> Plan:
     """Small tables are cheap to sweep, and their posteriors are broad enough to need it."""
     is_small = n_rows <= _FEW_ROWS and n_columns <= _FEW_COLUMNS
+    return _plan(options, *((1000, 8, 250) if is_small else (400, 4, 50)))
+
+
+def make_panel_plan(options: dict[str, Any], n_visits: int) -> Plan:
+    return _plan(options, *((600, 8, 100) if n_visits <= _FEW_VISITS else (300, 4, 50)))
+
+
+def _plan(options: dict[str, Any], usual_sweeps: int, stretch: int, n_draws: int) -> Plan:
     n_sweeps, max_sweeps = options["n_sweeps"], options["max_sweeps"]
-    n_sweeps = (
-        (1000 if is_small else 400) if n_sweeps is None else whole_number(n_sweeps, "n_sweeps", smallest=8)
-    )
+    n_sweeps = usual_sweeps if n_sweeps is None else whole_number(n_sweeps, "n_sweeps", smallest=8)
     return Plan(
         n_chains=whole_number(options["n_chains"], "n_chains", 64),
         n_sweeps=n_sweeps,
-        max_sweeps=n_sweeps * (8 if is_small else 4)
+        max_sweeps=n_sweeps * stretch
         if max_sweeps is None
         else whole_number(max_sweeps, "max_sweeps", smallest=n_sweeps),
-        n_draws=250 if is_small else 50,
+        n_draws=n_draws,
         max_components=0
-        if options["prior"] == "finite"
+        if options.get("prior") == "finite"
         else whole_number(options["max_components"], "max_components", MAX_COMPONENTS),
         from_one=choice(options["start"], "start", ("many", "one")) == "one",
         seed=make_seed(options["random_state"]),

@@ -47,7 +47,7 @@ class State(NamedTuple):
     log_likelihood: AnyArray  # of the parameters that the last sweep began with, labels summed out
 
 
-def _initial_parameters(sampler: Sampler) -> Parameters:
+def initial_parameters(sampler: Sampler) -> Parameters:
     kernel, prior, k, _ = sampler
     hyper = kernel.initial_hyper()
     atoms = kernel.plug_in(jnp.zeros((k, kernel.n_features)), hyper)
@@ -57,10 +57,10 @@ def _initial_parameters(sampler: Sampler) -> Parameters:
 @functools.partial(jax.jit, static_argnames="sampler")
 def init(key: Array, labels: Array, rows: Rows, sampler: Sampler) -> State:
     """A state whose first sweep starts from `labels`, given in the layout of `rows`."""
-    parameters = _initial_parameters(sampler)
+    parameters = initial_parameters(sampler)
     statistics = jnp.zeros((sampler.n_components, sampler.kernel.n_features))
     partition = Partition(labels.astype(jnp.int32), statistics, parameters.log_weights)
-    imputed = rows.values if sampler.kernel.imputes else None
+    imputed = sampler.kernel.with_latent(rows.values) if sampler.kernel.imputes else None
     # Types that are not weak are the ones that a sweep returns, so it is compiled only once.
     parameters = jax.tree.map(lambda x: x.astype(x.dtype), parameters)
     return State(key, jnp.zeros((), int), parameters, partition, imputed, jnp.zeros(()))
@@ -147,11 +147,15 @@ def sweep(state: State, rows: Rows, tuning: Array | int, sampler: Sampler) -> St
     is_free = has_atoms & (state.sweeps >= jnp.minimum(_HELD_SWEEPS, tuning))
     new_labels, imputed, log_likelihood = draw_labels(noise, kernel, old, rows, labels)
     labels, imputed = select(is_free, (new_labels, imputed), (labels, state.imputed))
-    rows = rows._replace(values=imputed) if kernel.imputes else rows
+    hyper = old.hyper
+    if kernel.imputes:
+        blocks = rows._replace(values=imputed).block(slice(None))
+        hyper, imputed = kernel.update_latent(noise, hyper, blocks, rows.valid)
+        rows = rows._replace(values=imputed)
     occupied = (
         jnp.zeros(k + 1, bool).at[jnp.where(rows.valid, labels, k)].set(True, mode="promise_in_bounds")[:k]
     )
-    hyper = select(has_atoms, kernel.update_hyper(noise, old.hyper, old.atoms, occupied), old.hyper)
+    hyper = select(has_atoms, kernel.update_hyper(noise, hyper, old.atoms, occupied), hyper)
 
     if sampler.split_merge and k > 1:
         prior_state, partition = split_merge(

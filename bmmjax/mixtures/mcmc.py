@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax import Array
+from numpy.typing import NDArray
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.util import is_prng_key
 
@@ -34,6 +35,9 @@ class Gibbs(MCMCKernel):
     (10, 3)
     """
 
+    _model: Any = staticmethod(mixture_model)
+    _steps: Any = gibbs
+
     def __init__(self, *, split_merge: bool = True) -> None:
         self.split_merge = split_merge
 
@@ -41,8 +45,18 @@ class Gibbs(MCMCKernel):
     def sample_field(self) -> str:
         return "z"
 
+    def _prepare(self, x: NDArray, given: dict[str, Any]) -> tuple[Any, Any, NDArray]:
+        """From the model's arguments: the sampler, the data in its layout, and the labels to start from."""
+        size, rows = given["n_components"], make_rows(x, given["groups"], given["cell_variance"])
+        sampler = gibbs.Sampler(kernel_for(x, given["kernel"]), given["prior"], size, self.split_merge)
+        return sampler, rows, gibbs.initial_labels(np.random.default_rng(0), rows, size)
+
+    def _by_row(self, labels: Array) -> Array:
+        """With the blocks laid end to end along the first axis."""
+        return labels.ravel()
+
     def _with_sites(self, chain: gibbs.State) -> GibbsState:
-        labels = chain.partition.labels.ravel()[self._rows.place[: self._n_rows]]
+        labels = self._by_row(chain.partition.labels)[self._rows.place[: self._n_rows]]
         return GibbsState(as_sites(chain.parameters) | {"labels": labels}, chain)
 
     def init(
@@ -53,20 +67,15 @@ class Gibbs(MCMCKernel):
         model_args: Any = (),
         model_kwargs: Any = None,
     ) -> GibbsState:
-        bound = inspect.signature(mixture_model).bind(*model_args, **(model_kwargs or {}))
+        bound = inspect.signature(self._model).bind(*model_args, **(model_kwargs or {}))
         bound.apply_defaults()
-        given = bound.arguments
-        x = np.asarray(given["x"], float)
-        self._sampler = gibbs.Sampler(
-            kernel_for(x, given["kernel"]), given["prior"], given["n_components"], self.split_merge
-        )
-        self._rows, self._n_rows = make_rows(x, given["groups"], given["cell_variance"]), len(x)
-        self._tuning = num_warmup // 2
-        labels = gibbs.initial_labels(np.random.default_rng(0), self._rows, given["n_components"])
+        x = np.asarray(bound.arguments["x"], float)
+        self._sampler, self._rows, labels = self._prepare(x, bound.arguments)
+        self._n_rows, self._tuning = len(x), num_warmup // 2
 
         def start(key: Array) -> GibbsState:
             with jax.numpy_rank_promotion("allow"):
-                return self._with_sites(gibbs.init(key, labels, self._rows, self._sampler))
+                return self._with_sites(self._steps.init(key, labels, self._rows, self._sampler))
 
         return start(rng_key) if is_prng_key(rng_key) else jax.vmap(start)(rng_key)
 
@@ -74,6 +83,6 @@ class Gibbs(MCMCKernel):
         def step(chain: gibbs.State) -> GibbsState:
             rows = jax.tree.map(jax.numpy.asarray, self._rows)
             with jax.numpy_rank_promotion("allow"):
-                return self._with_sites(gibbs.sweep(chain, rows, self._tuning, self._sampler))
+                return self._with_sites(self._steps.sweep(chain, rows, self._tuning, self._sampler))
 
         return jax.vmap(step)(state.chain) if state.chain.sweeps.ndim else step(state.chain)

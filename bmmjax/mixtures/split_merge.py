@@ -6,11 +6,13 @@ rule for the sides of a split. The fit sees only which rows the pair holds, whic
 change, so it also gives the probability of the split that would undo a merge.
 """
 
+from typing import Protocol
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bmmjax.mixtures.kernels.base import Arrays, Block, Kernel
+from bmmjax.mixtures.kernels.base import Arrays, Block
 from bmmjax.mixtures.partition import Partition, count_rows, regroup, sum_rows
 from bmmjax.mixtures.priors.base import Proposals, WeightPrior
 from bmmjax.mixtures.rows import Rows
@@ -21,6 +23,18 @@ from bmmjax.numerics.special import log
 _EM_STEPS = 3
 
 
+class Splittable(Protocol):
+    """As much of a `Kernel` as the move needs."""
+
+    @property
+    def n_features(self) -> int: ...
+    def features(self, block: Block) -> Array: ...
+    def positions(self, block: Block) -> Array: ...
+    def natural(self, atoms: Arrays) -> Array: ...
+    def plug_in(self, statistics: Array, hyper: Arrays) -> Arrays: ...
+    def log_marginal(self, statistics: Array, hyper: Arrays) -> Array: ...
+
+
 def _pairing(turn: Array, n_components: int) -> tuple[Array, Array]:
     """A round-robin's pairs at this turn, and each label's pair. With an odd K, one label sits out."""
     ring = n_components - 1 + n_components % 2
@@ -29,7 +43,7 @@ def _pairing(turn: Array, n_components: int) -> tuple[Array, Array]:
     return pairs, jnp.full(n_components, len(step)).at[pairs].set(jnp.arange(len(step))[None])
 
 
-def _first_sides(noise: Noise, block: Block, pair: Array, n_pairs: int) -> Array:
+def _first_sides(noise: Noise, positions: Array, pair: Array, n_pairs: int) -> Array:
     """Whether each row is nearer to its pair's second anchor than to the first, a uniformly chosen one."""
 
     def distances(chance: Array) -> Array:
@@ -37,16 +51,16 @@ def _first_sides(noise: Noise, block: Block, pair: Array, n_pairs: int) -> Array
         score = chance / (1e-30 - log(noise.uniform(pair.shape)))
         is_anchor = score == jax.ops.segment_max(score, pair, n_pairs + 1)[pair]
         anchor = jax.ops.segment_max(is_anchor * jnp.arange(len(pair)), pair, n_pairs + 1)
-        return fold(jnp.add, metric * (block.values - block.values[:, anchor][:, pair]) ** 2)
+        return fold(jnp.add, metric * (positions - positions[:, anchor][:, pair]) ** 2)
 
     # Each pair weighs the columns at random, so that one of pure noise does not steer every proposal.
-    metric = jnp.exp(2 * noise.normal((len(block.values), n_pairs + 1)))[:, pair]
+    metric = jnp.exp(2 * noise.normal((len(positions), n_pairs + 1)))[:, pair]
     first = distances(jnp.ones(pair.shape))
     return distances(first) < first
 
 
 def _splitting_rules(
-    noise: Noise, kernel: Kernel, hyper: Arrays, block: Block, pair: Array, n_pairs: int
+    noise: Noise, kernel: Splittable, hyper: Arrays, block: Block, pair: Array, n_pairs: int
 ) -> Array:
     """For each pair, the weights on the features, and then an intercept, of the logit of its second side."""
     features = jnp.concatenate([kernel.features(block), jnp.ones_like(block.values[:1])])
@@ -61,13 +75,12 @@ def _splitting_rules(
         rules = natural[1] - natural[0]
         return jax.nn.sigmoid(rules @ features), rules
 
-    return lax.fori_loop(
-        0, _EM_STEPS, step, (members * _first_sides(noise, block, pair, n_pairs), jnp.zeros_like(whole))
-    )[1]
+    first = members * _first_sides(noise, kernel.positions(block), pair, n_pairs)
+    return lax.fori_loop(0, _EM_STEPS, step, (first, jnp.zeros_like(whole)))[1]
 
 
 def _draw_sides(
-    noise: Noise, kernel: Kernel, rows: Rows, labels: Array, pair_of: Array, rules: Array
+    noise: Noise, kernel: Splittable, rows: Rows, labels: Array, pair_of: Array, rules: Array
 ) -> tuple[Array, Array]:
     """Each row's side, and for each label and side the sums of the features and of softplus(logit)."""
     size, uniform = 2 * len(pair_of), noise.uniform(labels.shape)
@@ -90,7 +103,7 @@ def _draw_sides(
 
 def split_merge(
     noise: Noise,
-    kernel: Kernel,
+    kernel: Splittable,
     prior: WeightPrior,
     hyper: Arrays,
     prior_state: Arrays,

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 from bmmjax.partitions.incidence import build_incidence
-from bmmjax.partitions.labels import check_same_items, read_draws, read_labels
+from bmmjax.partitions.labels import check_same_items, chunks, read_draws, read_labels
 from bmmjax.partitions.losses import ordered_pairs
 
 MAX_SIMILARITY_ITEMS = 10_000
@@ -55,6 +55,28 @@ def adjusted_rand(a: ArrayLike, b: ArrayLike) -> float:
         int(ordered_pairs(counts).sum())
         for counts in (np.bincount(a), np.bincount(b), cells, np.array(len(a)))
     )
+    return _adjusted(in_a, in_b, in_both, pairs)
+
+
+def _adjusted(in_a: int, in_b: int, in_both: int, pairs: int) -> float:
     if in_a == in_b == in_both:
         return 1.0
     return 2 * (in_both * pairs - in_a * in_b) / ((in_a + in_b) * pairs - 2 * in_a * in_b)
+
+
+def cross_tables(a: NDArray, b: NDArray, shape: tuple[int, int]) -> NDArray:
+    """(rows, *shape): how many items have each pair of labels, in each row of two (rows, items) arrays."""
+    cells = (np.arange(len(a))[:, None] * shape[0] + a) * shape[1] + b
+    return np.bincount(cells.ravel(), minlength=len(a) * shape[0] * shape[1]).reshape(-1, *shape)
+
+
+def paired_adjusted_rand(a: NDArray, b: NDArray) -> NDArray:
+    """`adjusted_rand` along the last axis of two stacks of a sampler's labels, which are small numbers."""
+    leading, n_items, shape = a.shape[:-1], a.shape[-1], (int(a.max()) + 1, int(b.max()) + 1)
+    a, b, values = a.reshape(-1, n_items), b.reshape(-1, n_items), []
+    for some in chunks(len(a), max(n_items, shape[0] * shape[1])):
+        tables = cross_tables(a[some], b[some], shape)
+        parts = tables.sum(axis=2), tables.sum(axis=1), tables.reshape(len(tables), -1)
+        together = np.transpose([ordered_pairs(part).sum(axis=1) for part in parts]).astype(int).tolist()
+        values += [_adjusted(in_a, in_b, both, n_items * (n_items - 1)) for in_a, in_b, both in together]
+    return np.reshape(values, leading)

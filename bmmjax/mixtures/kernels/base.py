@@ -9,6 +9,8 @@ import abc
 import dataclasses
 from typing import NamedTuple, Self, TypeAlias
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.typing import NDArray
@@ -24,7 +26,7 @@ class Block(NamedTuple):
 
     values: Array  # (columns, rows); a missing value is 0, or its latest imputation
     observed: Array  # (columns, rows), or (columns, 1) if the rows all miss the same
-    variance: Array  # (columns, 1): of the rounding within a cell
+    variance: Array  # (columns, rows or 1): of the rounding within a cell
 
 
 class Student(NamedTuple):
@@ -51,8 +53,13 @@ class Kernel(abc.ABC):
     def n_features(self) -> int: ...
 
     @property
+    def height(self) -> int:
+        """The number of values that the sampler keeps for a row: its columns, and any latent ones."""
+        return self.width
+
+    @property
     def imputes(self) -> bool:
-        """Whether missing values are drawn. Otherwise their features are 0, which sums them out."""
+        """Whether missing or latent values are drawn. Otherwise missing ones have features of 0."""
         return False
 
     def for_data(self, x: NDArray) -> Self:
@@ -86,7 +93,16 @@ class Kernel(abc.ABC):
 
     @abc.abstractmethod
     def log_predictive(self, statistics: Array, hyper: Arrays, block: Block) -> Array:
-        """The density of new rows in one cluster, with its atom and their missing values integrated out."""
+        """The density of new rows in a cluster, with its atom and their missing values integrated out."""
+
+    def log_left_out(self, statistics: Array, hyper: Arrays, block: Block, labels: Array) -> Array:
+        """The predictive density of each row in its own cluster, as if the cluster did not hold it."""
+
+        def of_row(rest: Array, row: Block) -> Array:
+            return self.log_predictive(rest, hyper, row)[0]
+
+        rows = Block(*(jnp.broadcast_to(field, block.values.shape).T[..., None] for field in block))
+        return jax.vmap(of_row)(statistics[labels] - self.features(block).T, rows)
 
     @abc.abstractmethod
     def sample_prior(self, n_components: int) -> tuple[Arrays, Arrays]:
@@ -106,6 +122,18 @@ class Kernel(abc.ABC):
 
     def impute(self, noise: Noise, atoms: Arrays, block: Block, old: Array, new: Array) -> Array:
         """The block's values once its labels have gone from `old` to `new`."""
+        return block.values
+
+    def with_latent(self, values: Array) -> Array:
+        """From (..., width, rows) to the (..., height, rows) that a chain starts with."""
+        return values
+
+    def update_latent(self, noise: Noise, hyper: Arrays, blocks: Block, valid: Array) -> tuple[Arrays, Array]:
+        """After `impute`, a Markov step for the latent values of a stack of all blocks, and for their law."""
+        return hyper, blocks.values
+
+    def positions(self, block: Block) -> Array:
+        """Coordinates by which a proposed split finds rows that lie near each other."""
         return block.values
 
     def conditional(self, statistics: Array, hyper: Arrays, block: Block) -> Student:

@@ -53,6 +53,10 @@ class Product(Kernel):
         return sum(part.n_features for part in self.parts)
 
     @property
+    def height(self) -> int:
+        return sum(part.height for part in self.parts)
+
+    @property
     def imputes(self) -> bool:
         return any(part.imputes for part in self.parts)
 
@@ -63,16 +67,18 @@ class Product(Kernel):
 
     def _calls(self, method: str, *arguments: Any) -> Iterator[Any]:
         """Call `method` on each part, with its own share of every block, dictionary and statistics."""
-        columns, features = (
-            _ranges([getattr(p, size) for p in self.parts]) for size in ("width", "n_features")
+        ranges = (
+            _ranges([getattr(p, size) for p in self.parts]) for size in ("width", "height", "n_features")
         )
-        for number, (part, own_columns, own_features) in enumerate(
-            zip(self.parts, columns, features, strict=True)
+        for number, (part, own_columns, own_values, own_features) in enumerate(
+            zip(self.parts, *ranges, strict=True)
         ):
             shares = []
             for argument in arguments:
                 if isinstance(argument, Block):
-                    argument = Block(*(field[own_columns] for field in argument))
+                    # Only the sampler's values include the latent ones.
+                    cuts = (own_columns if x.shape[-2] == self.width else own_values for x in argument)
+                    argument = Block(*(x[..., cut, :] for x, cut in zip(argument, cuts, strict=True)))
                 elif isinstance(argument, _Statistics):
                     argument = argument.values[..., own_features]
                 elif isinstance(argument, dict):
@@ -107,6 +113,9 @@ class Product(Kernel):
     def log_predictive(self, statistics: Array, hyper: Arrays, block: Block) -> Array:
         return self._combine(sum, "log_predictive", _Statistics(statistics), hyper, block)
 
+    def log_left_out(self, statistics: Array, hyper: Arrays, block: Block, labels: Array) -> Array:
+        return self._combine(sum, "log_left_out", _Statistics(statistics), hyper, block, labels)
+
     def conditional(self, statistics: Array, hyper: Arrays, block: Block) -> Student:
         return next(self._calls("conditional", _Statistics(statistics), hyper, block))
 
@@ -118,6 +127,17 @@ class Product(Kernel):
 
     def impute(self, noise: Noise, atoms: Arrays, block: Block, old: Array, new: Array) -> Array:
         return self._combine(jnp.concatenate, "impute", noise, atoms, block, old, new)
+
+    def with_latent(self, values: Array) -> Array:
+        columns = zip(self.parts, _ranges([part.width for part in self.parts]), strict=True)
+        return jnp.concatenate([part.with_latent(values[..., own, :]) for part, own in columns], -2)
+
+    def update_latent(self, noise: Noise, hyper: Arrays, blocks: Block, valid: Array) -> tuple[Arrays, Array]:
+        hypers, values = zip(*self._calls("update_latent", noise, hyper, blocks, valid), strict=True)
+        return _join(list(hypers)), jnp.concatenate(values, -2)
+
+    def positions(self, block: Block) -> Array:
+        return self._combine(jnp.concatenate, "positions", block)
 
     def sample_prior(self, n_components: int) -> tuple[Arrays, Arrays]:
         scoped = (numpyro.handlers.scope(part.sample_prior, str(i)) for i, part in enumerate(self.parts))

@@ -26,6 +26,16 @@ class Proposals(NamedTuple):
     threshold: Array  # a change is made if the log of the prior's ratio exceeds this
 
 
+class GammaPrior(NamedTuple):
+    """Of a concentration."""
+
+    shape: float = 1.0
+    rate: float = 1.0
+
+
+_USUAL_PRIOR = GammaPrior()
+
+
 class Weights(NamedTuple):
     """The weights in a numpyro model: one of several alternatives, which NUTS needs summed out."""
 
@@ -90,26 +100,36 @@ def log_rising(x: Array | float, count: Array) -> Array:
 
 def log_dirichlet_multinomial(each: Array, counts: Array) -> Array:
     """Of a sequence with these counts under a symmetric Dirichlet, for each value in `each`."""
-    return log_rising(each[..., None], counts).sum(-1) - log_rising(each * len(counts), counts.sum())
+    return log_rising(each[..., None], counts).sum(-1) - log_rising(each * counts.shape[-1], counts.sum(-1))
 
 
 def initial_concentration(fixed: float | None) -> Array:
     return jnp.array(1.0 if fixed is None else float(fixed))
 
 
-def sample_concentration(name: str, fixed: float | None) -> Array:
-    return numpyro.sample(name, dist.Gamma(1.0, 1.0)) if fixed is None else initial_concentration(fixed)
+def sample_concentration(
+    name: str, fixed: float | None, prior: GammaPrior = _USUAL_PRIOR, shape: tuple[int, ...] = ()
+) -> Array:
+    if fixed is not None:
+        return jnp.full(shape, initial_concentration(fixed))
+    return numpyro.sample(name, dist.Gamma(*prior).expand(shape).to_event())
 
 
 def update_concentration(
-    noise: Noise, value: Array, fixed: float | None, log_likelihood: Callable[[Array], Array]
+    noise: Noise,
+    value: Array,
+    fixed: float | None,
+    log_likelihood: Callable[[Array], Array],
+    prior: GammaPrior = _USUAL_PRIOR,
 ) -> Array:
-    """A Markov step under the Gamma(1, 1) prior, unless the concentration is fixed."""
+    """A Markov step under the `prior`, unless the concentration is fixed."""
     if fixed is not None:
         return value
-    return jnp.exp(
-        noise.refresh(lambda log: log - jnp.exp(log) + log_likelihood(jnp.exp(log)), jnp.log(value))
-    )
+
+    def log_density(log: Array) -> Array:
+        return prior.shape * log - prior.rate * jnp.exp(log) + log_likelihood(jnp.exp(log))
+
+    return jnp.exp(noise.refresh(log_density, jnp.log(value)))
 
 
 class OneConcentration(WeightPrior):

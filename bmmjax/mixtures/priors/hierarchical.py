@@ -1,6 +1,7 @@
 """The hierarchical Dirichlet process: groups that share their atoms and have weights of their own."""
 
 import dataclasses
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +15,7 @@ from bmmjax.mixtures.sites import sample_log_gamma
 from bmmjax.numerics.noise import Noise
 
 
-def _log_rising(log_x: Array, count: Array) -> Array:
+def log_rising_from_log(log_x: Array, count: Array) -> Array:
     """`log_rising` for an x that may underflow."""
     return jnp.where(count > 0, log_x + base.log_rising(jnp.exp(log_x) + 1, jnp.maximum(count - 1, 0)), 0)
 
@@ -40,6 +41,9 @@ class HierarchicalDirichletProcess(WeightPrior):
     concentration: float | None = None
     group_concentration: float | None = None
 
+    gamma_prior: ClassVar[base.GammaPrior] = base.GammaPrior()
+    alpha_prior: ClassVar[base.GammaPrior] = base.GammaPrior()
+
     @property
     def n_groups(self) -> int:
         return self.groups
@@ -53,7 +57,7 @@ class HierarchicalDirichletProcess(WeightPrior):
 
     def log_probability(self, state: Arrays, counts: Array) -> Array:
         alpha = state["group_concentration"][..., None]
-        terms = _log_rising((jnp.log(alpha) + state["shared_log_weights"])[..., None, :], counts)
+        terms = log_rising_from_log((jnp.log(alpha) + state["shared_log_weights"])[..., None, :], counts)
         return terms.sum((-1, -2)) - base.log_rising(alpha, counts.sum(1)).sum(-1)
 
     def decide(
@@ -74,7 +78,7 @@ class HierarchicalDirichletProcess(WeightPrior):
 
         def target_over_proposal(table: Array, log_shares: Array) -> Array:
             beta = shapes(table)
-            target = _log_rising(log_mass + log_shares, table[:, pairs]).sum((0, 1))
+            target = log_rising_from_log(log_mass + log_shares, table[:, pairs]).sum((0, 1))
             return target + ((each - beta) * log_shares + gammaln(beta)).sum(0) - gammaln(beta.sum(0))
 
         new = noise.log_dirichlet(shapes(proposals.counts).T).T
@@ -85,29 +89,39 @@ class HierarchicalDirichletProcess(WeightPrior):
         shared = shared.at[pairs].set(jnp.where(accept, log_total + new, shared[pairs]))
         return state | {"shared_log_weights": shared}, accept
 
+    def tables(self, noise: Noise, state: Arrays, counts: Array, capacity: int) -> Array:
+        """The tables that serve each label, in all groups together."""
+        mass = state["group_concentration"] * jnp.exp(state["shared_log_weights"])
+        return draw_tables(noise, counts, mass, capacity).sum(0)
+
     def update(self, noise: Noise, state: Arrays, counts: Array, capacity: int) -> tuple[Arrays, Array]:
+        return self.given_tables(noise, state, counts, self.tables(noise, state, counts, capacity))
+
+    def given_tables(self, noise: Noise, state: Arrays, counts: Array, tables: Array) -> tuple[Arrays, Array]:
+        """The rest of `update`. Leading axes make independent processes."""
+        k, sizes = tables.shape[-1], counts.sum(-1)
+
         def of_counts(alpha: Array) -> Array:
-            return self.log_probability(state | {"group_concentration": alpha}, counts)
+            return tables.sum(-1) * jnp.log(alpha) - base.log_rising(alpha[..., None], sizes).sum(-1)
 
         def of_tables(gamma: Array) -> Array:
-            return base.log_dirichlet_multinomial(gamma / len(tables), tables)
+            return base.log_dirichlet_multinomial(gamma / k, tables)
 
-        alpha = base.update_concentration(
-            noise, state["group_concentration"], self.group_concentration, of_counts
-        )
-        tables = draw_tables(noise, counts, alpha * jnp.exp(state["shared_log_weights"]), capacity).sum(0)
-        gamma = base.update_concentration(noise, state["concentration"], self.concentration, of_tables)
-        shared = noise.log_dirichlet(gamma / len(tables) + tables)
+        alpha, gamma = state["group_concentration"], state["concentration"]
+        alpha = base.update_concentration(noise, alpha, self.group_concentration, of_counts, self.alpha_prior)
+        gamma = base.update_concentration(noise, gamma, self.concentration, of_tables, self.gamma_prior)
+        shared = noise.log_dirichlet(gamma[..., None] / k + tables)
         new = {"concentration": gamma, "group_concentration": alpha, "shared_log_weights": shared}
-        return new, noise.log_dirichlet(alpha * jnp.exp(shared) + counts)
+        return new, noise.log_dirichlet((alpha[..., None] * jnp.exp(shared))[..., None, :] + counts)
 
-    def sample_prior(self, n_components: int) -> Weights:
-        gamma = base.sample_concentration("gamma", self.concentration)
-        alpha = base.sample_concentration("alpha", self.group_concentration)
-        shared = jax.nn.log_softmax(sample_log_gamma("shared", jnp.full(n_components, gamma / n_components)))
-        own = sample_log_gamma(
-            "weight", jnp.broadcast_to(alpha * jnp.exp(shared), (self.groups, n_components))
-        )
+    def sample_prior(self, n_components: int, layers: tuple[int, ...] = ()) -> Weights:
+        """With `layers`, that many independent processes."""
+        gamma = base.sample_concentration("gamma", self.concentration, self.gamma_prior, layers)
+        alpha = base.sample_concentration("alpha", self.group_concentration, self.alpha_prior, layers)
+        each = jnp.repeat(gamma[..., None] / n_components, n_components, -1)
+        shared = jax.nn.log_softmax(sample_log_gamma("shared", each))
+        mass = alpha[..., None] * jnp.exp(shared)
+        own = sample_log_gamma("weight", jnp.repeat(mass[..., None, :], self.groups, -2))
         state = {"concentration": gamma, "group_concentration": alpha, "shared_log_weights": shared}
         return Weights(state, jax.nn.log_softmax(own)[None], jnp.zeros(1))
 

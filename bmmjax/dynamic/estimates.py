@@ -1,0 +1,63 @@
+"""One partition a time from the label draws, and each subject's probability of its clusters. NumPy."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bmmjax import partitions
+from bmmjax.partitions.agreement import cross_tables
+from bmmjax.partitions.labels import by_falling_size
+
+
+class Estimate(NamedTuple):
+    """Of one time. Clusters are numbered from 0 by falling size."""
+
+    labels: NDArray
+    probabilities: NDArray  # (subjects, clusters)
+    shares: NDArray  # (kept draws, K, clusters): how each component's visits are spread over the clusters
+
+
+def normalise(weights: NDArray) -> NDArray:
+    """Probabilities along the last axis. Without any weight they are equal."""
+    weights = weights + 1e-300
+    return weights / weights.sum(axis=-1, keepdims=True)
+
+
+def _support(labels: NDArray, draws: NDArray) -> NDArray:
+    """For each cluster, the share of draws in which it supplies most of some drawn cluster, and that one most of it."""
+    tables = cross_tables(draws, labels, (int(draws.max()) + 1, labels.max() + 1))
+    home = tables.argmax(axis=1)
+    return (np.take_along_axis(tables.argmax(axis=2), home, 1) == np.arange(labels.max() + 1)).mean(axis=0)
+
+
+def supported_partition(draws: NDArray) -> NDArray:
+    """The partition of least expected variation of information, without clusters that most draws lack.
+
+    That loss hedges on subjects who lie between two clusters by setting them apart, which would read as a
+    split and then a merge. They join their likeliest other cluster.
+    """
+    labels = partitions.point_estimate(draws)
+    support = _support(labels, draws)
+    is_firm = support >= min(0.5, support.max())
+    if is_firm.all():
+        return labels
+    likeliest = np.where(is_firm, partitions.membership(labels, draws), -1).argmax(axis=1)
+    return by_falling_size(np.where(is_firm[labels], labels, likeliest))
+
+
+def estimate(draws: NDArray, seen: NDArray, kept: NDArray, n_components: int) -> Estimate:
+    """From (draws, subjects) labels. Only the subjects who were `seen` shape the clusters.
+
+    Each of the others follows the seen subjects with whom the `kept` draws put it.
+    """
+    own = supported_partition(draws[:, seen])
+    tables = cross_tables(draws[kept][:, seen], own, (n_components, own.max() + 1))
+    shares = tables / np.maximum(tables.sum(axis=-1, keepdims=True), 1)
+    probabilities = np.empty((len(seen), own.max() + 1))
+    probabilities[seen] = partitions.membership(own, draws[:, seen])
+    absent = (share[labels] for share, labels in zip(shares, draws[kept][:, ~seen], strict=True))
+    probabilities[~seen] = normalise(sum(absent))  # type: ignore[arg-type]
+    labels = probabilities.argmax(axis=1)
+    labels[seen] = own
+    return Estimate(labels, probabilities, shares)

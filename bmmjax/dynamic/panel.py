@@ -1,0 +1,43 @@
+"""A panel in the layout that the sampler reads: `Rows` of subjects, with an axis of times."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from bmmjax.mixtures.kernels.base import Block, Kernel
+from bmmjax.mixtures.rows import make_rows
+from bmmjax.numerics.arrays import AnyArray
+
+
+class Panel(NamedTuple):
+    """The first axis runs over blocks of subjects, the second over times, the last over a block's subjects."""
+
+    values: AnyArray
+    observed: AnyArray
+    present: AnyArray  # whether the visit has any value
+    followed: (
+        AnyArray  # whether this visit or a later one has. The other labels say nothing, and are not counted.
+    )
+    valid: AnyArray  # (blocks, subjects): False for padding
+    variance: AnyArray  # (columns, 1)
+    place: AnyArray  # of each original subject, in the flattened blocks; padded like them
+
+    def block(self, index: Any) -> Block:
+        return Block(self.values[index], self.observed[index], self.variance)
+
+
+def make_panel(x: NDArray, cell_variance: ArrayLike = 0.0) -> Panel:
+    """From (subjects, times, columns), with NaN for what is missing."""
+    n_subjects, n_times, width = x.shape
+    rows = make_rows(x.reshape(n_subjects, -1))
+    values, observed = (a.reshape(len(a), n_times, width, -1) for a in (rows.values, rows.observed))
+    present = observed.any(axis=2)
+    followed = np.logical_or.accumulate(present[:, ::-1], axis=1)[:, ::-1].copy()
+    variance = np.broadcast_to(np.asarray(cell_variance, float), width)[:, None]
+    return Panel(values, observed, present, followed, rows.valid, variance, rows.place)
+
+
+def kernel_for_visits(kernel: Kernel, x: NDArray) -> Kernel:
+    """A visit that was missed altogether is skipped, so only gaps in the others concern the kernel."""
+    return kernel.for_data(x[~np.isnan(x).all(axis=-1)])

@@ -1,0 +1,272 @@
+"""Clusters of subjects over time."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.utils.validation import check_is_fitted
+
+from bmmjax.dynamic.estimates import estimate, normalise
+from bmmjax.dynamic.gibbs import Sampler
+from bmmjax.dynamic.lineage import name_clusters
+from bmmjax.dynamic.panel import kernel_for_visits, make_panel
+from bmmjax.dynamic.prior import Telescopic
+from bmmjax.estimators import mixture_options as options
+from bmmjax.estimators.dp_mixture import describe_clusters
+from bmmjax.estimators.fitted_repr import FittedRepr, counted
+from bmmjax.estimators.panel_input import Layout, Visits, check_for_fitting, learn_panel_encoding, read_visits
+from bmmjax.estimators.panel_results import PanelResults
+from bmmjax.estimators.panel_times import name_rows
+from bmmjax.estimators.table_encoding import Encoding
+from bmmjax.estimators.waic import waic_table, waic_terms
+from bmmjax.numerics.checks import choice
+from bmmjax.runs import panel_predictive
+from bmmjax.runs.chains import run_gibbs
+
+_KEPT_DRAWS = 100
+
+
+class DynamicClustering(FittedRepr, PanelResults):
+    """One partition of the subjects at each time, in which who was with whom carries forward.
+
+    The model is the telescopic hierarchical Dirichlet process: a subject's cluster depends on its cluster
+    the time before, and each time has new atoms, so clusters may drift, split and merge. Missed visits and
+    missing values are part of the model, and results do not depend on the columns' units.
+
+    Args:
+        n_components: the truncation to begin with. By default 10.
+        kernel: "full" or "diagonal" covariances. "auto" is full up to 50 numeric columns.
+        tails: "auto" learns the degrees of freedom of Student's t, so that tails are as heavy as the data
+            ask. A number fixes them, and "normal" has none.
+        independent: fit each time's partition without regard to who is who, for comparison.
+        period: bins the times: "year", "quarter", "month", "week", "day", "hour" or "minute" for dates, and a
+            width for numbers.
+        repeats: several rows of one subject and time are an "error", or are averaged with "mean".
+        concentration, group_concentration: fix γ and α of `dynamic.Telescopic`, which are otherwise learned.
+        n_chains, n_sweeps: half of the sweeps are warm-up. There are 600, or 300 above 5,000 subjects × times.
+        max_sweeps: chains that disagree double in length up to this: 4,800, or 1,200 for those larger panels.
+        max_components: a truncation that is three quarters full at any time doubles up to this.
+        start: chains start from "one" cluster a time, or from "many".
+        random_state: the seed.
+        progress: show a progress bar. By default it is shown on a terminal and in a notebook.
+
+    Attributes:
+        labels_: subjects × times, both sorted. Each time has the partition of least expected variation of
+            information, and a cluster that persists keeps its number. Missed visits have their likeliest.
+        observed_, uncertainty_: alike: whether the visit took place, and the chance that its label is wrong.
+        probabilities_: one row for each subject and time, and one column a cluster.
+        n_clusters_: at each time.
+        tail_df_: the posterior median of the degrees of freedom. Infinite without heavy tails.
+        label_draws_: (draws, times, subjects). Each time's are for `bmmjax.partitions`.
+        posterior_, diagnostics_, converged_, n_iter_, n_components_: the chains, and their final length
+            and truncation.
+
+    >>> paths = np.repeat([[0, 0, 0], [0, 20, 20], [20, 20, 20]], [35, 1, 24], axis=0)
+    >>> model = DynamicClustering().fit(np.random.default_rng(0).normal(paths))
+    >>> model.moves()[["subject", "time", "from", "to"]].to_numpy()
+    array([[35,  1,  0,  1]])
+
+    Reference: B. Franzolini, "How to leverage Bayesian mixtures for dynamic clustering and
+    classification" (2024), section 2.
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        kernel: str = "auto",
+        tails: str | float = "auto",
+        independent: bool = False,
+        period: str | float | None = None,
+        repeats: str = "error",
+        concentration: float | None = None,
+        group_concentration: float | None = None,
+        n_chains: int = 4,
+        n_sweeps: int | None = None,
+        max_sweeps: int | None = None,
+        max_components: int = 40,
+        start: str = "one",
+        random_state: Any = 0,
+        progress: bool | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.kernel = kernel
+        self.tails = tails
+        self.independent = independent
+        self.period = period
+        self.repeats = repeats
+        self.concentration = concentration
+        self.group_concentration = group_concentration
+        self.n_chains = n_chains
+        self.n_sweeps = n_sweeps
+        self.max_sweeps = max_sweeps
+        self.max_components = max_components
+        self.start = start
+        self.random_state = random_state
+        self.progress = progress
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        subject: Any = "subject",
+        time: Any = "time",
+        features: Any = None,
+        period: str | float | None = None,
+    ) -> Self:
+        """Fit to a frame with one row for each subject and time, or to subjects × times × features.
+
+        `features` are by default all other columns. A `period` given here replaces the estimator's.
+        """
+        repeats = choice(self.repeats, "repeats", ("error", "mean"))
+        layout = Layout(subject, time, self.period if period is None else period, repeats)
+        visits = read_visits(X, layout, features)
+        check_for_fitting(visits)
+        encoding = learn_panel_encoding(visits, isinstance(X, pd.DataFrame))
+        x = encoding.encode(visits)
+        self._sample_posterior(x, encoding.columns)
+        self._layout, self._encoding = layout, encoding
+        self._record_columns(visits.features.columns)
+        self.observed_ = pd.DataFrame(~np.isnan(x).all(axis=2), visits.subjects, visits.times)
+        self._estimate_clusters()
+        self._clusters = self._describe(x)
+        return self
+
+    def _headline(self) -> str:
+        (n_subjects, n_times), (fewest, most) = self.labels_.shape, self.n_clusters_.agg(["min", "max"])
+        clusters = ("" if fewest == most else f"{fewest} to ") + counted(most, "cluster")
+        return f"{clusters} of {counted(n_subjects, 'subject')} at {counted(n_times, 'time')}"
+
+    def _sample_posterior(self, x: NDArray, columns: Encoding) -> None:
+        chosen = self.get_params()
+        if not isinstance(self.independent, bool | np.bool_):
+            raise ValueError(f"independent is {self.independent!r}, but must be True or False.")
+        fixed = (
+            options.positive_or_none(chosen[name], name) for name in ("concentration", "group_concentration")
+        )
+        sampler = Sampler(
+            kernel_for_visits(options.make_panel_kernel(self.kernel, self.tails, columns), x),
+            Telescopic(next(fixed), next(fixed), bool(self.independent)),
+            options.first_truncation(chosen),
+        )
+        plan = options.make_panel_plan(chosen, x[..., 0].size)
+        self._record_run(run_gibbs(make_panel(x, columns.cell_variance), sampler, plan), can_grow=True)
+
+    def _estimate_clusters(self) -> None:
+        """Also drops the atoms and weights of all draws but those that predictions use."""
+        sampler, draws = self._run[:2]
+        kept, (_, atoms, _, log_weights) = draws.spaced(_KEPT_DRAWS), draws.flat(_KEPT_DRAWS).parameters
+        self._chains = panel_predictive.Chains(sampler.kernel, atoms, log_weights)  # type: ignore[arg-type]
+        self._run = self._run._replace(draws=draws.without_layers())
+        inverse = draws.traces().get("inverse_tail_df")
+        self.tail_df_ = np.inf if inverse is None else float(1 / np.median(inverse))
+
+        estimates = [
+            estimate(self.label_draws_[:, t], seen, kept, sampler.n_components)
+            for t, seen in enumerate(self.observed_.to_numpy().T)
+        ]
+        labels, self._probabilities, self._shares = map(list, zip(*estimates, strict=True))
+        self._names = name_clusters(np.array(labels), self._known())
+        self.labels_ = self._named(labels, self.observed_.index)
+
+    def _named(self, labels: list[NDArray], subjects: pd.Index) -> pd.DataFrame:
+        named = [names[own] for names, own in zip(self._names, labels, strict=True)]
+        return pd.DataFrame(np.transpose(named), subjects, self.observed_.columns)
+
+    def _describe(self, x: NDArray) -> pd.DataFrame:
+        seen, times = self.observed_.to_numpy(), self.labels_.columns
+        keys = pd.MultiIndex.from_arrays([times[np.nonzero(seen)[1]], self.labels_.to_numpy()[seen]])
+        codes, clusters = keys.factorize(sort=True)
+        table = describe_clusters(self._encoding.decode(x)[seen.ravel()], self._encoding.columns, codes)
+        table = table.set_axis(clusters.set_names([times.name, "cluster"]))
+        return table.assign(
+            share=table["size"] / table["size"].groupby(level=0, observed=True).transform("sum")
+        )
+
+    def _encode(self, X: Any) -> tuple[NDArray, Visits]:
+        """Any subjects, at the fitted times."""
+        check_is_fitted(self)
+        columns, times = self._encoding.columns, self.labels_.columns
+        if isinstance(X, pd.DataFrame):
+            visits = read_visits(X, self._layout, columns.used)
+            positions = times.get_indexer(visits.times)[visits.time]
+            if (is_new := positions < 0).any():
+                raise ValueError(
+                    f"Time {visits.times[visits.time[is_new][0]]} in {name_rows(X.index, is_new)} is not one of "
+                    "the fitted times, and each time has clusters of its own. Drop the rows, or fit again."
+                )
+        else:
+            visits = read_visits(X, self._layout._replace(period=None), None)
+            if (len(visits.times), visits.features.shape[1]) != (len(times), len(columns.columns)):
+                raise ValueError(
+                    f"X has shape {np.shape(X)}, but must be subjects × {len(times)} times × "
+                    f"{len(columns.columns)} features. Use NaN for missed visits."
+                )
+            visits, positions = (
+                visits._replace(features=visits.features.set_axis(columns.columns, axis=1)),
+                visits.time,
+            )
+        visits = visits._replace(time=positions, times=times)
+        return self._encoding.encode(visits), visits
+
+    def _cluster_probabilities(self, X: Any) -> tuple[list[NDArray], pd.Index]:
+        x, visits = self._encode(X)
+        result = [np.empty((len(x), len(names))) for names in self._names]
+        for some, _, probabilities in panel_predictive.follow(self._chains, x):
+            for t, shares in enumerate(self._shares):
+                result[t][some] = normalise(np.tensordot(probabilities[:, t], shares, ([0, 1], [0, 1])))
+        return result, visits.subjects
+
+    def predict_proba(self, X: Any) -> pd.DataFrame:
+        """Like `probabilities_`, for new subjects, given all their visits and that they start no new cluster."""
+        return self._probability_table(*self._cluster_probabilities(X))
+
+    def predict(self, X: Any) -> pd.DataFrame:
+        """Like `labels_`, for new subjects at the fitted times. They may have missed any of those."""
+        probabilities, subjects = self._cluster_probabilities(X)
+        return self._named([own.argmax(axis=1) for own in probabilities], subjects)
+
+    def impute(self, X: Any) -> pd.DataFrame:
+        """X's subjects at every fitted time, with missing numbers at their mean and categories at their mode."""
+        x, visits = self._encode(X)
+        columns = self._encoding.columns
+        table = self._encoding.decode(
+            panel_predictive.fill(self._chains, x, list(map(len, columns.levels.values())))
+        )
+        # The round trip through standard scores would change the last digits of what was given.
+        given = (
+            visits.features[columns.numeric].astype(float).groupby(visits.subject * x.shape[1] + visits.time)
+        )
+        table.update(given.mean())
+        for name, value in columns.constants.items():
+            table[name] = value
+        return table[columns.columns].set_axis(pd.MultiIndex.from_product([visits.subjects, visits.times]))
+
+    def _log_jacobian(self, x: NDArray) -> NDArray:
+        return self._encoding.columns.log_jacobian(x.reshape(-1, x.shape[2])).reshape(x.shape[:2]).sum(axis=1)
+
+    def _pointwise(self, x: NDArray) -> tuple[NDArray, NDArray]:
+        """Each subject's log predictive density in the user's units, and its variance over the draws."""
+        fit, penalty = np.concatenate(
+            [waic_terms(own) for _, own, _ in panel_predictive.follow(self._chains, x)], axis=1
+        )
+        return fit + self._log_jacobian(x), penalty
+
+    def score_samples(self, X: Any) -> pd.Series:
+        """The log posterior predictive density of all of each subject's values, in their own units."""
+        x, visits = self._encode(X)
+        return pd.Series(self._pointwise(x)[0], visits.subjects, name="log_density")
+
+    def score(self, X: Any, y: Any = None) -> float:
+        return float(self.score_samples(X).mean())
+
+    def waic(self, X: Any) -> pd.Series:
+        """On the training panel X, a subject at a time: `waic` = −2 `elpd`, its `standard_error`, and `p_waic`."""
+        x, _ = self._encode(X)
+        if not np.array_equal(~np.isnan(x).all(axis=2), self.observed_):
+            raise ValueError(
+                "X does not have the visits of the training panel. For other subjects, use score."
+            )
+        return waic_table(*self._pointwise(x))

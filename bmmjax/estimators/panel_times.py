@@ -1,0 +1,85 @@
+"""A column of times as shared waves that have an order."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+_PERIODS = {"year": "Y", "quarter": "Q", "month": "M", "week": "W", "day": "D", "hour": "h", "minute": "min"}
+_ROWS_NAMED = 4
+
+
+def name_rows(index: pd.Index, chosen: NDArray) -> str:
+    """Such as "rows 3 and 8". An index with a name, such as "line", says what to call them."""
+    is_usable = index.is_unique and index.nlevels == 1
+    noun = index.name if is_usable and index.name == "line" else "row" if is_usable else "position"
+    places = np.flatnonzero(chosen)
+    shown = [str(label) for label in (index[places] if is_usable else places)[:_ROWS_NAMED]]
+    if len(places) > _ROWS_NAMED:
+        shown.append(f"{len(places) - _ROWS_NAMED:,} more")
+    return f"{noun} {shown[0]}" if len(shown) == 1 else f"{noun}s {', '.join(shown[:-1])} and {shown[-1]}"
+
+
+def _refuse_unordered(column: pd.Series, bad: NDArray) -> None:
+    if bad.any():
+        raise ValueError(
+            f"The times cannot be ordered: column {column.name!r} holds {column[bad].tolist()[0]!r} and the like in "
+            f"{name_rows(column.index, bad)}. Give all numbers, all dates such as 2024-01-31, or an ordered "
+            "pandas Categorical."
+        )
+
+
+def _as_dates(column: pd.Series) -> pd.Series:
+    # ISO 8601 would read the number 2024 among dates as a year.
+    text = column.mask(pd.to_numeric(column, errors="coerce").notna()).astype(str)
+    has_zones = text.str.contains(r":\d\d(?:\.\d+)? ?(?:Z|[+-]\d\d:?\d\d)$").any()
+    return pd.to_datetime(text, format="ISO8601", errors="coerce", utc=bool(has_zones))
+
+
+def read_times(column: pd.Series) -> pd.Series:
+    """Values whose order is that of time. Text must be numbers or ISO dates."""
+    if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered:
+        return column
+    times = (
+        column.astype(object) if isinstance(column.dtype, pd.CategoricalDtype) else column
+    ).infer_objects()
+    if times.dtype.kind == "O" and not isinstance(times.dtype, pd.PeriodDtype):
+        times = max(pd.to_numeric(times, errors="coerce"), _as_dates(times), key=pd.Series.count)
+        _refuse_unordered(column, times.isna().to_numpy())
+    if times.dtype.kind in "fc":
+        _refuse_unordered(column, ~np.isfinite(times.to_numpy()) | (times.dtype.kind == "c"))
+    return times
+
+
+def bin_times(times: pd.Series, period: Any) -> pd.Series:
+    """Dates become their calendar period, and numbers the multiple of `period` at or below them."""
+    if period is None:
+        return times
+    if times.dtype.kind in "iuf":
+        if isinstance(period, bool) or not isinstance(period, numbers.Real) or not 0 < float(period) < np.inf:
+            raise ValueError(
+                f"period is {period!r}, but the times are numbers. Give a positive width, such as 5."
+            )
+        starts = (np.floor(times.astype(float) / period + 1e-9) * period).round(12)
+        return starts.astype(int) if float(period).is_integer() else starts
+    dates = times.dt.start_time if isinstance(times.dtype, pd.PeriodDtype) else times
+    if dates.dtype.kind != "M":
+        raise ValueError(f"period is {period!r}, but only numbers and dates can be binned. Drop period.")
+    frequency = _PERIODS.get(str(period).lower().removesuffix("s"), period)
+    if frequency not in _PERIODS.values():
+        raise ValueError(
+            f"period is {period!r}, but for dates must be one of {', '.join(map(repr, _PERIODS))}."
+        )
+    return dates.dt.tz_localize(None).dt.to_period(frequency)
+
+
+def refuse_thin_times(subjects_a_time: NDArray, n_subjects: int, times: pd.Index) -> None:
+    usual = np.median(subjects_a_time)
+    if (usual < 5 and 3 * usual <= n_subjects) or (usual < 30 and 10 * usual < n_subjects):
+        example = "a width such as 10" if times.dtype.kind in "iuf" else "'month' or 'year'"
+        raise ValueError(
+            f"Most of the {len(times):,} times hold very few subjects: typically {usual:g} of {n_subjects:,}. "
+            f"Times must be waves that subjects share. Bin them by setting period= to {example}."
+        )
