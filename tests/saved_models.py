@@ -34,8 +34,22 @@ def _table():
     return frame
 
 
-TABLE = _table()
+def _panel():
+    """Of 20 subjects, two change sides at the last time, and one leaves before it."""
+    who, month = np.divmod(np.arange(60), 3)
+    side = (who < 12) ^ ((who < 2) & (month == 2))
+    days = pd.to_datetime({"year": 2024, "month": month + 1, "day": who + 1})
+    columns = {
+        "who": [f"{i:03}" for i in who],
+        "$day^$": days,
+        "_x": 20 * side + np.sin(np.arange(60.0) ** 2),
+    }
+    return pd.DataFrame(columns)[:-1]
+
+
+TABLE, PANEL = _table(), _panel()
 SITES = pd.Series(np.arange(40) // 20 + 7, name="site")
+CLASSES = pd.Series(np.where(np.arange(40) % 2, "$high^$", "_low")).mask(np.arange(40) % 8 == 0, "007")
 X, Y = TABLE[["$x^$"]].to_numpy(), TABLE["_y"].fillna(-4)
 
 
@@ -68,6 +82,16 @@ EXAMPLES = {
     "dp mixture regressor": (
         lambda: bmmjax.DPMixtureRegressor(**BRIEF).fit(X, Y),
         lambda m: [m.predict(X[:8]), m.predict_quantiles(X[:8]), m.log_density(X[:8], Y[:8])],
+    ),
+    "dp mixture classifier": (
+        lambda: bmmjax.DPMixtureClassifier(n_components=4, n_sweeps=8).fit(TABLE, CLASSES),
+        lambda m: [m.predict_proba(TABLE[:8]), m.score_samples(TABLE[:8]), m.summary(), m.subcluster_labels_],
+    ),
+    "dynamic clustering": (
+        lambda: bmmjax.DynamicClustering(**BRIEF, period="month", start="many").fit(
+            PANEL, subject="who", time="$day^$"
+        ),
+        lambda m: [m.labels_, m.predict_proba(PANEL[:8]), m.score_samples(PANEL[:8]), m.uncertainty_[:8]],
     ),
 }
 

@@ -15,7 +15,8 @@ class FittedRepr(BaseEstimator):
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         call = super().__repr__(N_CHAR_MAX)
+        warning = "" if getattr(self, "converged_", True) else ", NOT converged"
         try:
-            return f"<{call}: {self._headline()}{'' if getattr(self, 'converged_', True) else ', NOT converged'}>"
+            return f"<{call}: {self._headline()}{warning}>"
         except AttributeError:  # not fitted, or a fit was interrupted
             return call

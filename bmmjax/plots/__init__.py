@@ -4,13 +4,19 @@ None changes a global setting or needs a display. Colours are safe for colour-bl
 they tell apart also differs in shape, line or place.
 """
 
+from bmmjax.plots.classes import calibration, confusion, decision_regions
 from bmmjax.plots.counts import components, residuals, series, shrinkage
 from bmmjax.plots.mixtures import clusters, density, regression, similarity, traces
+from bmmjax.plots.panels import alluvial, trajectories
 from bmmjax.plots.scores import variants, words
 
 __all__ = [
+    "alluvial",
+    "calibration",
     "clusters",
     "components",
+    "confusion",
+    "decision_regions",
     "density",
     "regression",
     "residuals",
@@ -18,6 +24,7 @@ __all__ = [
     "shrinkage",
     "similarity",
     "traces",
+    "trajectories",
     "variants",
     "words",
 ]

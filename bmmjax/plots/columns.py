@@ -6,8 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from sklearn.utils.validation import check_is_fitted
 
 from bmmjax.estimators.table_encoding import as_numbers
+
+
+def table_of(model: Any, X: Any, first: int = 0) -> pd.DataFrame:
+    """X under the model's names for its columns, from the `first` on."""
+    check_is_fitted(model)
+    return model._encoding.align(X, model._encoding.columns[first:])
 
 
 def title_of(column: Any) -> str:

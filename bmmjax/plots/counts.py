@@ -117,7 +117,7 @@ def shrinkage(
     else:
         ax.scatter(raw, rates["estimate"], color=style.colour(0), **style.dots(len(raw)))
     same = ax.axline((raw.mean(), raw.mean()), slope=1, color=style.GREY, linestyle="--", linewidth=1)
-    style.legend(ax, [(same, "no shrinkage"), *entries])
+    style.legend(ax, [(same, "no shrinkage"), *entries]).set_loc("lower right")
     return ax
 
 

@@ -13,14 +13,9 @@ from bmmjax import partitions
 from bmmjax.estimators.count_checks import as_column
 from bmmjax.numerics.checks import choice, proportion
 from bmmjax.plots import style
-from bmmjax.plots.columns import check_columns, most_telling, numbers_of, span, title_of
+from bmmjax.plots.columns import check_columns, most_telling, numbers_of, span, table_of, title_of
 
 _MOST_SIMILARITY_ROWS = 1000
-
-
-def _table(model: Any, X: Any, first: int = 0) -> pd.DataFrame:
-    check_is_fitted(model)
-    return model._encoding.align(X, model._encoding.columns[first:])
 
 
 def _one_column(column: Any, numeric: list[Any]) -> Any:
@@ -29,13 +24,22 @@ def _one_column(column: Any, numeric: list[Any]) -> Any:
     return numeric[0] if column is None else check_columns(column, numeric, 1)[0]
 
 
+def _bin_edges(values: NDArray) -> NDArray:
+    """Bins of rounded values are whole steps wide, or some would hold one possible value more than others."""
+    low, high = span(values, 0, 2)
+    width = (high - low) / np.clip(1.5 * np.sqrt(len(values)), 8, 60)
+    step = np.median(np.diff(np.unique(values))) if np.ptp(values) else width
+    width = step * max(1, round(width / step)) if width / 20 < step < 5 * width else width
+    return np.arange(low - min(step, width) / 2, high + width, width)
+
+
 def density(model: Any, X: Any, column: Any = None, level: float = 0.95, *, ax: Axes | None = None) -> Axes:
     """A histogram of one numeric column, by default the first, under its density and a pointwise band."""
-    frame = _table(model, X)
+    frame = table_of(model, X)
     column = _one_column(column, model._encoding.numeric)
     values = numbers_of(frame, [column])[column].dropna().to_numpy()
     band = model.density_band(span(values, 0.1, 400), column, level)
-    edges = span(values, 0, int(np.clip(2 * np.sqrt(len(values)), 8, 60)))
+    edges = _bin_edges(values)
     heights = np.histogram(values, edges)[0] / np.diff(edges) / len(values)
 
     ax = style.prepare(ax, "Posterior density", title_of(column), "density")
@@ -51,7 +55,7 @@ def regression(
     model: Any, X: Any, y: Any, column: Any = None, level: float = 0.9, *, ax: Axes | None = None
 ) -> Axes:
     """y against one numeric column, with what a regressor predicts from that column alone."""
-    frame, tail = _table(model, X, first=1), (1 - proportion(level, "level")) / 2
+    frame, tail = table_of(model, X, first=1), (1 - proportion(level, "level")) / 2
     column = _one_column(column, model._encoding.numeric[1:])
     x, target = numbers_of(frame, [column])[column].to_numpy(), as_column(y, "y", len(frame))
     grid = pd.DataFrame({column: span(x, 0, 200)}).reindex(columns=model._encoding.columns[1:])
@@ -63,7 +67,7 @@ def regression(
     shade = ax.fill_between(grid[column], low, high, color=style.colour(0), alpha=0.2, linewidth=0)
     points = ax.scatter(x[rows], target[rows], color=style.GREY, **style.dots(len(rows)))
     (line,) = ax.plot(grid[column], model.predict(grid), color=style.colour(0))
-    style.legend(ax, [(points, "data"), (line, "mean"), (shade, f"{100 * level:g}% prediction interval")])
+    style.legend(ax, [(points, "data"), (line, "mean"), (shade, f"{100 * level:g}% range")], beside=True)
     return ax
 
 
@@ -80,7 +84,7 @@ def clusters(model: Any, X: Any, columns: Any = None, *, ax: Axes | None = None)
 
     With one column each cluster is a strip, and with none a bar.
     """
-    frame, numeric = _table(model, X), model._encoding.numeric
+    frame, numeric = table_of(model, X), model._encoding.numeric
     if len(frame) != len(labels := model.labels_):
         raise ValueError(f"X has {len(frame):,} rows, but must be the {len(labels):,} training rows.")
     if not numeric and columns is None:
@@ -108,7 +112,9 @@ def similarity(model: Any, *, ax: Axes | None = None) -> Axes:
     `model` is a `DPMixture`, or label draws as `bmmjax.partitions` takes them. At most 1,000 rows are shown.
     """
     if hasattr(model, "fit"):
-        draws, labels = model.label_draws_, model.labels_
+        if np.ndim(draws := model.label_draws_) != 2:
+            raise ValueError("Each time has its own similarities. Give model.label_draws_[:, position].")
+        labels = model.labels_
     else:
         labels = partitions.point_estimate(model)
         draws = np.reshape(model, (-1, len(labels)))
@@ -132,12 +138,11 @@ def similarity(model: Any, *, ax: Axes | None = None) -> Axes:
 def traces(model: Any, name: str = "log_likelihood", *, ax: Axes | None = None) -> Axes:
     """One variable of `posterior_`, draw by draw, for each chain. Chains that agree overlap."""
     check_is_fitted(model)
+    if not hasattr(model, "posterior_"):
+        raise ValueError(f"A {type(model).__name__} has no posterior_, so it has no traces.")
     posterior = model.posterior_
-    trace = posterior[choice(name, "name", tuple(posterior.data_vars))].transpose("chain", "draw", ...)
-    values, over = trace.sum(trace.dims[2:]).to_numpy(), " and ".join(trace.dims[2:])
-    label = name.replace("_", " ").replace("n clusters", "clusters") + (
-        f", summed over {over}" if over else ""
-    )
+    values = posterior[choice(name, "name", tuple(posterior.data_vars))].to_numpy()
+    label = name.replace("_", " ").replace("n clusters", "clusters")
     ax = style.prepare(ax, "Traces", "draw after warm-up", label)
     entries = []
     for chain, own in enumerate(values):

@@ -54,8 +54,8 @@ def variants(scores: pd.DataFrame, n_labels: int = 5, *, ax: Axes | None = None)
         line = ax.axhline(cutoff, color=style.DARK_GREY, linestyle="--", linewidth=1)
         entries.append((line, f"cutoff ({cutoff:,.5g})"))  # type: ignore[arg-type]
     ax.margins(0.1)
-    named = np.flatnonzero(passed)[: whole_number(n_labels, "n_labels", smallest=0)]
-    style.name_points(ax, rank[named], delta[named], ranked["variant"].iloc[named].tolist())
+    names = ranked["variant"][passed].head(whole_number(n_labels, "n_labels", smallest=0)).tolist()
+    style.name_points(ax, rank[passed], delta[passed], names, sides=(1,))
     style.plain_numbers(ax.xaxis)
     style.plain_numbers(ax.yaxis)
     style.legend(ax, entries)

@@ -9,15 +9,19 @@ from matplotlib.legend import Legend
 from matplotlib.ticker import FuncFormatter, NullFormatter
 from numpy.typing import NDArray
 
-# Okabe and Ito's palette, with the pairs that are easiest to tell apart first.
-COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#C9BC1F")
+# Okabe and Ito's palette, with the pairs that are easiest to tell apart first and a darker yellow. Further
+# groups take colours from Paul Tol's.
+COLOURS = (
+    *("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#C9BC1F"),
+    *("#332288", "#882255", "#44BB99", "#777777", "#EE8866", "#225522", "#AA4499", "#99DDFF"),
+)
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*", "<")
 LINES = ("--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)), (0, (8, 3)))
 GREY, LIGHT_GREY, DARK_GREY = "#8C8C8C", "#D0D0D0", "#333333"
 SIZE = (6.0, 4.4)
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 MOST_POINTS = 10_000
-_MOST_ENTRIES = 12
+_MOST_ENTRIES = 16
 
 
 def colour(position: int) -> str:
@@ -25,7 +29,7 @@ def colour(position: int) -> str:
 
 
 def look(position: int) -> dict[str, Any]:
-    """A colour and a marker. The pair repeats only after 72 groups."""
+    """A colour and a marker. The pair repeats only after 144 groups."""
     return {"color": colour(position), "marker": MARKERS[position % len(MARKERS)]}
 
 
@@ -74,7 +78,9 @@ def legend(ax: Axes, entries: Sequence[tuple[Any, Any]], title: Any = None, besi
     handles, labels = zip(*entries[:_MOST_ENTRIES], strict=True)
     place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if beside else {"loc": "best"}
     # The labels are set afterwards, since matplotlib would hide those that begin with an underscore.
-    box = ax.legend(handles, ["-"] * len(labels), fontsize="small", frameon=False, alignment="left", **place)
+    box = ax.legend(
+        handles, ["-"] * len(labels), fontsize="small", edgecolor="none", alignment="left", **place
+    )
     for text, label in zip(box.get_texts(), labels, strict=True):
         text.set(text=shown(label), **PLAIN)
     for handle in box.legend_handles:
@@ -86,32 +92,35 @@ def legend(ax: Axes, entries: Sequence[tuple[Any, Any]], title: Any = None, besi
     return box
 
 
-def name_points(ax: Axes, x: NDArray, y: NDArray, names: Sequence[Any]) -> None:
-    """Write each name in the nearest free place, and leave it out if there is none."""
+def name_points(
+    ax: Axes, x: NDArray, y: NDArray, names: Sequence[Any], sides: tuple[int, ...] = (1, -1)
+) -> None:
+    """Name the first points, each in the nearest place that is free of points and names, if there is one."""
     ax.autoscale_view()
     to_points = 72 / ax.figure.dpi
     corner, (width, height) = np.reshape(ax.bbox.bounds, (2, 2)) * to_points
     spots = ax.transData.transform(np.column_stack([x, y])) * to_points - corner
     taken = [(left - 2, bottom - 2, left + 2, bottom + 2) for left, bottom in spots]
-    offsets = [(side * dx, dy) for dy in (0, 10, -10, 20, -20, 30, 40) for dx in (5, 16) for side in (1, -1)]
-    for point, spot, name in zip(zip(x, y, strict=True), spots, names, strict=True):
+    reaches = [(5, 0), *((dx, dy) for dy in (10, -10, 20, -20, 30) for dx in (5, 16, 28))]
+    offsets = [(side * dx, dy) for dx, dy in reaches for side in sides]
+    for number, name in enumerate(names):
         text = shown(name, 24)
+        length = 3 + sum(8 if char in "mwMW" or char > "\u2e80" else 5 for char in text)
         for dx, dy in offsets:
-            left, bottom = spot[0] + dx - (dx < 0) * 5.2 * len(text), spot[1] + dy - 5
-            right, top = left + 5.2 * len(text), bottom + 10
+            left, bottom = spots[number] + (dx - length * (dx < 0), dy - 5)
+            right, top = left + length, bottom + 10
             is_free = not any(left < c and a < right and bottom < d and b < top for a, b, c, d in taken)
             if is_free and left > 0 and right < width and bottom > 0 and top < height:
                 taken.append((left, bottom, right, top))
-                line = {"arrowstyle": "-", "color": GREY, "linewidth": 0.5, "shrinkA": 0, "shrinkB": 2}
-                ax.annotate(
-                    text,
-                    point,
-                    (dx, dy),
-                    textcoords="offset points",
-                    ha="right" if dx < 0 else "left",
-                    va="center",
-                    fontsize=8,
-                    arrowprops=line | {"relpos": (int(dx < 0), 0.5)} if dy or abs(dx) > 5 else None,
-                    **PLAIN,
-                )
+                _write_name(ax, text, (x[number], y[number]), dx, dy)
                 break
+
+
+def _write_name(ax: Axes, text: str, point: tuple[float, float], dx: int, dy: int) -> None:
+    line = {"arrowstyle": "-", "color": GREY, "linewidth": 0.5, "shrinkA": 0, "relpos": (int(dx < 0), 0.5)}
+    place: dict[str, Any] = {
+        "ha": "right" if dx < 0 else "left",
+        "va": "center",
+        "textcoords": "offset points",
+    }
+    ax.annotate(text, point, (dx, dy), fontsize=8, arrowprops=line if dy else None, **place, **PLAIN)

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from references import example
-from saved_models import TABLE, H, N, X, Y, fitted
+from saved_models import CLASSES, PANEL, TABLE, H, N, X, Y, fitted
 from scipy import stats
 
 import bmmjax
@@ -20,6 +20,7 @@ AWKWARD = [r"$\frac$", "_hidden", "a\x1b[2J"]
 WORDS = pd.DataFrame({"word": [*AWKWARD, "the"], "total_count": [5, 50, 400, 900], "mixture": [9.0, 5, 7, 0]})
 VARIANTS = pd.DataFrame({"variant": AWKWARD, "delta_bic": [900, np.nan, -3], "passed": [True, False, False]})
 
+CLASSIFIER = "dp mixture classifier"
 PLOTS = {
     "components": lambda **ax: plots.components(fitted("beta-binomial mixture"), **ax),
     "shrinkage": lambda **ax: plots.shrinkage(fitted("beta-binomial mixture"), **ax),
@@ -32,6 +33,11 @@ PLOTS = {
     "similarity": lambda **ax: plots.similarity(fitted("dp mixture"), **ax),
     "traces": lambda **ax: plots.traces(fitted("dp mixture"), **ax),
     "regression": lambda **ax: plots.regression(fitted("dp mixture regressor"), X, Y, **ax),
+    "decision_regions": lambda **ax: plots.decision_regions(fitted(CLASSIFIER), TABLE, CLASSES, **ax),
+    "calibration": lambda **ax: plots.calibration(fitted(CLASSIFIER), **ax),
+    "alluvial": lambda **ax: plots.alluvial(fitted("dynamic clustering"), **ax),
+    "trajectories": lambda **ax: plots.trajectories(fitted("dynamic clustering"), PANEL, **ax),
+    "confusion": lambda **ax: plots.confusion(fitted(CLASSIFIER), **ax),
 }
 
 
@@ -91,6 +97,37 @@ def test_clusters_and_similarity_follow_the_labels(ax):
     np.testing.assert_array_equal(image, np.kron(np.eye(2), np.ones((2, 2))))
 
 
+def test_a_region_has_the_colour_of_its_class(ax):
+    image = PLOTS["decision_regions"](ax=ax).images[0].get_array()
+    high = fitted(CLASSIFIER).classes_.tolist().index("$high^$")
+    assert matplotlib.colors.same_color(image[8, -9, :3], style.colour(high))  # large x and small y
+    assert not matplotlib.colors.same_color(image[-9, 8, :3], style.colour(high))
+    curves = plots.decision_regions(fitted(CLASSIFIER), TABLE, CLASSES, "$x^$", ax=ax).lines
+    np.testing.assert_allclose(sum(curve.get_ydata() for curve in curves), 1)
+
+
+def test_calibration_in_one_bin_is_confidence_against_accuracy(ax):
+    model = fitted(CLASSIFIER)
+    points = plots.calibration(model, n_bins=1, ax=ax).collections[-1].get_offsets()
+    np.testing.assert_allclose(points, [[model.loo_probabilities_.max(axis=1).mean(), model.loo_accuracy_]])
+    points = plots.calibration(model, TABLE, CLASSES, 1, ax=ax).collections[-1].get_offsets()
+    assert points[0, 1] == model.score(TABLE, CLASSES)
+
+
+def test_bars_and_ribbons_are_as_wide_as_their_subjects(ax):
+    PLOTS["alluvial"](ax=ax)
+    assert [bar.get_height() for bar in ax.patches] == [8, 12, 8, 12, 9, 10]
+    widths = [path.vertices[-2, 1] - path.vertices[0, 1] for path in ax.collections[1].get_paths()]
+    np.testing.assert_allclose(widths, [7, 2, 10])
+    assert [label.get_text() for label in ax.get_xticklabels()] == ["2024-01", "2024-02", "2024-03"]
+
+
+def test_trajectories_show_the_means_in_the_users_units(ax):
+    means = fitted("dynamic clustering").summary()["_x mean"].unstack()
+    np.testing.assert_allclose([line.get_ydata() for line in PLOTS["trajectories"](ax=ax).lines], means.T)
+    assert len(ax.collections[0].get_segments()) == 2 * (len(PANEL) - 20)
+
+
 def test_the_second_column_adds_to_the_first():
     labels, noise = np.arange(300) % 3, np.random.default_rng(0).normal(size=(3, 300))
     first = 9 * (labels == 0) + noise[0]
@@ -106,6 +143,7 @@ def test_the_second_column_adds_to_the_first():
         (lambda: plots.clusters(fitted("dp mixture"), TABLE[:5]), "40 training rows"),
         (lambda: plots.density(fitted("dp mixture"), TABLE, "kind"), "numeric columns"),
         (lambda: plots.traces(fitted("dp mixture"), "mean"), "one of 'log_likelihood'"),
+        (lambda: plots.calibration(fitted(CLASSIFIER), TABLE, ["other"] * 40), "one of the classes"),
         (lambda: plots.words(VARIANTS), "score_words"),
     ],
 )
