@@ -1,15 +1,16 @@
 """Word counts from texts, or from a matrix and its vocabulary."""
 
-import re
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from bmmjax.estimators.count_input import Axes, as_matrix, check_matrix
+from bmmjax.io.cells import parse_numbers
 from bmmjax.io.files import display_name, read_text
 from bmmjax.io.matrices import read_labels, read_matrix
 
@@ -77,13 +78,19 @@ def read_texts(path: Path, pattern: str = "*") -> Corpus:
 
 
 def _read_lengths(path: Path, documents: int) -> NDArray:
-    entries = read_labels(path, "length", (documents,))
-    for number, entry in enumerate(entries, start=1):
-        if not re.fullmatch(r"[0-9]+(\.0{1,2})?", entry):
-            raise ValueError(
-                f"In {path}, length number {number} is {entry!r}. Write it in digits, as in 1200."
-            )
-    return np.array(entries, float)
+    entries = pd.Series(read_labels(path, "length", (documents,)), dtype=object)
+    digits = entries.str.normalize("NFKC")
+    # Lengths are whole, so 1.200 has a thousands separator. If all end in .000, those are decimals.
+    if not digits.str.fullmatch(r"\d+\.000").all():
+        is_grouped = digits.str.fullmatch(r"[1-9]\d{0,2}([.,\s'’]\d{3})+")
+        digits = digits.mask(is_grouped, digits.str.replace(r"\D", "", regex=True))
+    lengths = parse_numbers(digits.str.replace(",", "."), ".")
+    if (is_bad := ~(lengths >= 0) | (lengths != np.floor(lengths))).any():
+        row = int(is_bad.argmax())
+        raise ValueError(
+            f"In {path}, length number {row + 1} is {entries[row]!r}. Write it in digits, as in 1200."
+        )
+    return lengths
 
 
 def read_count_matrix(path: Path, vocabulary: Path | None, lengths: Path | None) -> Corpus:

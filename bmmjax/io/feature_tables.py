@@ -95,12 +95,16 @@ def _refuse_footer(table: Table) -> None:
         )
 
 
+def _other_fields(table: Table, roles: Sequence[str]) -> list[str]:
+    taken = [table.header.positions(name)[0] for name in roles]
+    return [name for position, name in enumerate(table.header.fields) if position not in taken]
+
+
 def features_of(
     table: Table, columns: Sequence[str], roles: Sequence[str], decimal: str | None
 ) -> tuple[pd.DataFrame, list[str]]:
     """The named `columns` or, if there are none, all but the `roles` and ids, which are also returned."""
-    taken = [table.header.positions(name)[0] for name in roles]
-    names = list(columns) or [name for i, name in enumerate(table.header.fields) if i not in taken]
+    names = list(columns) or _other_fields(table, roles)
     if repeated := [name for name in pd.Index(names)[pd.Index(names).duplicated()] if name]:
         raise ValueError(
             f"The column {repeated[0]!r} of {table.source} occurs twice. Rename one, or name it once."
@@ -166,68 +170,65 @@ def _known_categories(table: Table, name: str, levels: Sequence[Any]) -> pd.Seri
 def new_features_of(
     table: Table, numeric: Sequence[Any], levels: Mapping[Any, Sequence[Any]], decimal: str | None
 ) -> pd.DataFrame:
-    """A fitted model's columns of a table, as the kinds that the model knows them as."""
-    columns = {name: cells.number_column(table, str(name)) for name in numeric}
-    mark = decimal or cells.decimal_mark(table, list(columns.values()), n_counts=0)
-    values = {name: _finite_numbers(table, column, mark) for name, column in columns.items()}
-    values |= {name: _known_categories(table, str(name), own) for name, own in levels.items()}
-    return pd.DataFrame(values, pd.RangeIndex(len(table.cells)))
-
-
-def read_new_rows(
-    path: Path,
-    numeric: Sequence[Any],
-    levels: Mapping[Any, Sequence[Any]],
-    group: str | None = None,
-    decimal: str | None = None,
-) -> FeatureTable:
-    """Rows for a model with these `numeric` columns and these `levels` of its categorical ones.
+    """New rows for a model with these `numeric` columns and these `levels` of its categorical ones.
 
     The frame has the model's names and levels, however the file spells them. What is missing is NaN, and
     so is a category that the model has not seen, with a warning. Other columns are not looked at.
     """
-    roles = [] if group is None else [group]
-    table = read_table(path, [*map(str, [*numeric, *levels]), *roles], roles)
-    groups = None if group is None else cells.to_labels(table, table.column(group))
-    return FeatureTable(new_features_of(table, numeric, levels, decimal), groups, [], table)
+    columns = {name: cells.number_column(table, str(name)) for name in numeric}
+    mark = decimal or cells.decimal_mark(table, list(columns.values()), n_counts=0)
+    values = {name: _finite_numbers(table, column, mark) for name, column in columns.items()}
+    if values:
+        cells.refuse_totals(table, [numbers.to_numpy() for numbers in values.values()])
+    values |= {name: _known_categories(table, str(name), own) for name, own in levels.items()}
+    return pd.DataFrame(values, pd.RangeIndex(len(table.cells)))
 
 
-def _columns_by_position(path: Path, count: int, group: str | None) -> tuple[Table, list[str]]:
-    roles = [] if group is None else [group]
-    table = read_table(path, roles)
-    taken = [table.header.positions(name)[0] for name in roles]
-    names = [x for i, x in enumerate(table.header.fields) if i not in taken and not _ID_NAME.fullmatch(x)]
+def _columns_by_position(table: Table, count: int, roles: Sequence[str]) -> list[str]:
+    names = [name for name in _other_fields(table, roles) if not _ID_NAME.fullmatch(name)]
     if len(set(names)) != count or len(names) != count:
         raise ValueError(
             f"The model was fitted to {count} columns without names, and {table.source} has "
             f"{len(set(names))} besides its ids. Name them in the model's order with --columns."
         )
-    return table, names
+    return names
+
+
+def read_model_columns(
+    path: Path,
+    encoding: Encoding,
+    first: int,
+    names: Sequence[str],
+    roles: Sequence[str],
+    decimal: str | None,
+) -> tuple[pd.DataFrame, Table]:
+    """The columns of an `encoding` from the `first` on, in a table that also has the `roles`.
+
+    `names` are the file's names for them, if it has others. A model that was fitted to an array takes the
+    file's columns in order.
+    """
+    own, table = encoding.columns[first:], None
+    if names and not len(set(names)) == len(names) == len(own):
+        raise ValueError(
+            f"--columns must name {len(own)} different columns, for the model's {list(own)[:20]}."
+        )
+    if not names and not encoding.by_name:
+        table = read_table(path, roles)
+        names = _columns_by_position(table, len(own), roles)
+    pairs = zip(names or map(str, own), own, strict=True)
+    used = {name: column for name, column in pairs if column in encoding.used}
+    table = table or read_table(path, [*used, *roles], roles)
+    levels = {name: encoding.levels[column] for name, column in used.items() if column in encoding.levels}
+    features = new_features_of(table, [name for name in used if name not in levels], levels, decimal)
+    return features.rename(columns=used).reindex(columns=own), table
 
 
 def read_model_rows(
     path: Path, encoding: Encoding, first: int, names: Sequence[str], group: str | None, decimal: str | None
 ) -> FeatureTable:
-    """`read_new_rows` for the columns of an `encoding` from the `first` on.
-
-    `names` are the file's names for them, if it has others. A model that was fitted to an array takes the
-    file's columns in order.
-    """
-    own, roles = encoding.columns[first:], [] if group is None else [group]
-    if names and not len(set(names)) == len(names) == len(own):
-        raise ValueError(
-            f"--columns must name {len(own)} different columns, for the model's {list(own)[:20]}."
-        )
-    table = None
-    if not names and not encoding.by_name:
-        table, names = _columns_by_position(path, len(own), group)
-    used = {
-        name: column
-        for name, column in zip(names or map(str, own), own, strict=True)
-        if column in encoding.used
-    }
-    table = table or read_table(path, [*used, *roles], roles)
-    levels = {name: encoding.levels[column] for name, column in used.items() if column in encoding.levels}
-    features = new_features_of(table, [name for name in used if name not in levels], levels, decimal)
+    """`read_model_columns`, and each row's `group`."""
+    features, table = read_model_columns(
+        path, encoding, first, names, [] if group is None else [group], decimal
+    )
     groups = None if group is None else cells.to_labels(table, table.column(group))
-    return FeatureTable(features.rename(columns=used).reindex(columns=own), groups, [], table)
+    return FeatureTable(features, groups, [], table)

@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import io
 import re
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,8 @@ def _check_entries(content: bytes, numbers: int) -> None:
 
 def read_matrix(path: Path) -> Any:
     """A sparse or dense matrix. A header that claims more than the file can hold is refused at once."""
-    banner, _, body = read_bytes(path).removeprefix(codecs.BOM_UTF8).partition(b"\n")
+    content = read_bytes(path).removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    banner, _, body = content.partition(b"\n")
     # Read as real numbers: the integer reader would cut 2.5 down to 2 without a word.
     content = b"\n".join([re.sub(b"(?i)(unsigned-)?integer", b"real", banner), body, b""])
     try:
@@ -101,4 +103,4 @@ def read_labels(path: Path, column: str, lengths: tuple[int, ...]) -> list[str]:
             f"{path} has {len(labels):,} entries, but the matrix needs {lengths[0]:,}. "
             f"Give one a line, or a table with a column named {column!r}."
         )
-    return labels
+    return [unicodedata.normalize("NFC", label) for label in labels]

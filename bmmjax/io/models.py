@@ -32,13 +32,14 @@ class Saved(NamedTuple):
 
 
 def write_model(model: Any, path: Path, columns: dict[str, str]) -> None:
-    if stored_classes.name_of(type(model)) not in stored_classes.MODELS:
+    if (name := stored_classes.name_of(type(model))) not in stored_classes.MODELS:
         names = ", ".join(address.split(":")[1] for address in stored_classes.MODELS.values())
         raise ValueError(f"model is a {type(model).__name__}, but must be one of bmmjax's own: {names}.")
     if hasattr(model, "fit"):
         from sklearn.utils.validation import check_is_fitted
 
         check_is_fitted(model, msg="This %(name)s is not fitted. Call fit before saving it.")
+    check_sizes(name, model)  # what could not be loaded must not seem saved
     arrays: list[NDArray] = []
     about = {"content": _MARK, "format": FORMAT, "bmmjax": bmmjax.__version__, "columns": columns}
     write_archive(path, about | {"model": encode(model, arrays)}, arrays)
@@ -109,8 +110,8 @@ def read_model(path: Path) -> Saved:
 def save(model: Any, path: str | os.PathLike[str]) -> None:
     """Write a fitted estimator, or the result of `fit_many`, to a file that every later release can load.
 
-    The file holds only JSON and arrays, and appears whole or not at all. An `optimizer`, and a generator
-    that was given as `random_state`, are not kept: they come back as None, and predictions need neither.
+    The file holds only JSON and arrays, and appears whole or not at all. An `optimizer`, a generator
+    that was given as `random_state`, and options that belong to one machine come back as None.
     """
     write_model(model, Path(path).expanduser(), {})
 

@@ -1,7 +1,8 @@
 """The only classes that a saved model can hold, under the names that files know them by.
 
 A name never changes once it is released. A class may move or be renamed: then only its address changes.
-To add an estimator, list it in MODELS and any new classes that it holds in PARTS.
+To add an estimator, list it in MODELS, any new classes that it holds in PARTS, and its sizes in
+stored_sizes.py.
 """
 
 import dataclasses
@@ -13,6 +14,8 @@ MODELS = {
     "mixture fits": "estimators.many:MixtureFits",
     "dp mixture": "estimators.dp_mixture:DPMixture",
     "dp mixture regressor": "estimators.dp_regressor:DPMixtureRegressor",
+    "dp mixture classifier": "estimators.dp_classifier:DPMixtureClassifier",
+    "dynamic clustering": "estimators.dynamic_clustering:DynamicClustering",
 }
 PARTS = {
     "count cells": "betabinom.cells:Cells",
@@ -27,6 +30,23 @@ PARTS = {
     "predictive terms": "runs.predictive:Terms",
     "run": "runs.draws:Run",
     "sampler": "mixtures.gibbs:Sampler",
+    "class columns": "classifiers.column_mixtures:ColumnMixtures",
+    "class density": "classifiers.density:Density",
+    "class members": "classifiers.ensemble:Members",
+    "class mixtures": "classifiers.class_mixtures:ClassMixtures",
+    "class pool": "classifiers.pool:Pool",
+    "class ramps": "classifiers.local_mixture:Ramps",
+    "class ranks": "classifiers.scales:Ranks",
+    "class sums": "estimators.class_tables:ComponentSums",
+    "classifier": "classifiers.ensemble:Classifier",
+    "local mixture": "classifiers.local_mixture:LocalMixture",
+    "panel chains": "runs.panel_predictive:Chains",
+    "panel encoding": "estimators.panel_input:PanelEncoding",
+    "panel layout": "estimators.panel_input:Layout",
+    "panel sampler": "dynamic.gibbs:Sampler",
+    "telescopic process": "dynamic.prior:Telescopic",
+    "diagonal student kernel": "mixtures.kernels.student:DiagonalStudent",
+    "full student kernel": "mixtures.kernels.student:FullStudent",
     "categorical kernel": "mixtures.kernels.categorical:Categorical",
     "diagonal normal kernel": "mixtures.kernels.independent:DiagonalNormal",
     "full normal kernel": "mixtures.kernels.full:FullNormal",
@@ -40,8 +60,8 @@ PARTS = {
 }
 _ADDRESSES = MODELS | PARTS
 _NAMES = {f"bmmjax.{address}": name for name, address in _ADDRESSES.items()}
-# Python's and scikit-learn's own bookkeeping.
-_NOT_STORED = ("__", "_metadata_request", "_sklearn_", "_skl_", "_parent_callback")
+# Options that belong to one machine, and Python's and scikit-learn's own bookkeeping.
+_NOT_STORED = ("device", "checkpoint", "__", "_metadata_request", "_sklearn_", "_skl_", "_parent_callback")
 
 
 class UnknownClassError(ValueError):

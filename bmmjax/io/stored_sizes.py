@@ -6,6 +6,8 @@ Predictions allocate by these numbers, so a file could otherwise ask for any amo
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from bmmjax.estimators.count_options import MAX_COMPONENTS
+
 Pairs = Iterator[tuple[Any, Any]]
 
 
@@ -15,19 +17,25 @@ def _count_mixture(model: Any) -> Pairs:
     yield series.model.n_components, len(model.weights_)
     yield {part.shape for part in series.components}, {(1, len(model.weights_))}
     yield series.cells.offsets.tolist(), [0, len(series.cells.trials)]
-    yield len(model.weights_) <= 16, True
+    yield len(model.weights_) <= MAX_COMPONENTS, True
 
 
-def _run(run: Any) -> Pairs:
-    yield run.sampler.kernel.n_features, run.draws.statistics.shape[-1]
+def _kernel(kernel: Any, encoding: Any) -> Pairs:
+    parts = getattr(kernel, "parts", [kernel])
+    yield sum(getattr(part, "columns", 0) for part in parts), len(encoding.centre)
+    yield min(part.width for part in parts) > 0, True
+    yield [n for part in parts for n in getattr(part, "levels", ())], list(map(len, encoding.levels.values()))
+
+
+def _run(run: Any, encoding: Any) -> Pairs:
+    yield from _kernel(run.sampler.kernel, encoding)
     yield run.sampler.n_components, run.draws.counts.shape[-1]
-    yield run.sampler.prior.n_groups, run.draws.counts.shape[-2]
     yield run.draws.labels.dtype, "uint8"
 
 
 def _table_mixture(model: Any) -> Pairs:
-    yield from _run(model._run)
-    yield model._run.sampler.kernel.width, len(model._encoding.used)
+    yield from _run(model._run, model._encoding)
+    yield model._run.sampler.prior.n_groups, model._run.draws.counts.shape[-2]
     yield model.n_components_, model._run.sampler.n_components
     yield model._terms.statistics.shape, (len(model._terms.draw), model._run.sampler.kernel.n_features)
 
@@ -38,11 +46,30 @@ def _clustering(model: Any) -> Pairs:
     yield model.n_clusters_, model.labels_.max() + 1
 
 
+def _classifier(model: Any) -> Pairs:
+    _, density, members = model._classifier
+    n_classes = len(model.classes_)
+    yield len(model._sums.moments), n_classes * model.n_components_
+    yield model._components.max() < len(model._sums.moments), True
+    for part in filter(None, [density and density.mixtures, members and members.smooth]):
+        yield from _kernel(part.kernel, model._encoding)
+        yield part.mass.shape[1], n_classes
+
+
+def _panel(model: Any) -> Pairs:
+    yield from _run(model._run, model._encoding.columns)
+    yield from _kernel(model._chains.kernel, model._encoding.columns)
+    yield max(names.max() for names in model._names) < sum(map(len, model._names)), True
+    yield model.labels_.to_numpy().max() < sum(map(len, model._names)), True
+
+
 _STATED_AND_FOUND: dict[str, Callable[[Any], Pairs]] = {
     "beta-binomial mixture": _count_mixture,
     "mixture fits": lambda fits: iter([(len(fits.names), len(fits.weights))]),
     "dp mixture": _clustering,
     "dp mixture regressor": _table_mixture,
+    "dp mixture classifier": _classifier,
+    "dynamic clustering": _panel,
 }
 
 

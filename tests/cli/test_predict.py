@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 from references import EXAMPLES, example
-from saved_models import DAYS, SITES, TABLE, H, N, X, file_of
+from saved_models import DAYS, PANEL, SITES, TABLE, H, N, X, file_of
 
 import bmmjax
 
@@ -68,3 +68,21 @@ def test_a_regressor_of_an_array_reads_its_columns_in_order(command, tmp_path):
     assert ((result.low < expected) & (expected < result.high)).all()
     assert "--columns" in command("predict", path, tmp_path / "new.csv", status=2)
     assert "not a saved bmmjax model" in command("predict", tmp_path / "new.csv", path, status=2)
+
+
+def test_a_classifier_labels_rows_with_gaps(command, tmp_path):
+    path, rows = file_of("dp mixture classifier"), TABLE[:8].assign(kind=np.nan)
+    model, result = bmmjax.load(path), predicted(command, tmp_path, path, rows)
+    assert result.predicted.tolist() == model.predict(rows).tolist()
+    np.testing.assert_array_equal(result.p_007, model.predict_proba(rows)[:, 1])
+
+
+def test_a_panel_model_follows_new_subjects_in_any_order(command, tmp_path):
+    path, rows = file_of("dynamic clustering"), PANEL[[True] * 6 + [False] * 51 + [True] * 2][::-1]
+    typed = rows.assign(day=rows["$day^$"].dt.strftime("%d.%m.%Y"), who="new " + rows.who).drop(
+        columns="$day^$"
+    )
+    result = predicted(command, tmp_path, path, typed, "--time", "day")
+    assert result.cluster.tolist() == bmmjax.load(path).labels_.to_numpy().ravel()[rows.index].tolist()
+    typed.assign(day=typed.day.str.replace("2024", "2025")).to_csv(tmp_path / "new.csv")
+    assert "not a fitted time" in command("predict", path, tmp_path / "new.csv", "--time", "day", status=2)

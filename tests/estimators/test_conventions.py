@@ -43,11 +43,18 @@ def test_every_kind_of_input_gives_the_same(kind):
 
     def results(convert):
         h, n, rows, pairs = map(convert, (H, N, x, np.c_[x, y]))
+        panel = convert(x.reshape(20, 2))
+        if isinstance(panel, pd.DataFrame):
+            panel = panel.stack().rename_axis(["subject", "time"]).reset_index(name="x")
         return [
             bmmjax.BetaBinomialMixture().fit(h, n).score_samples(h, n),
             bmmjax.fit_many(h, n, by=convert(N % 2)).predict(h, n, convert(N % 2)),
             bmmjax.DPMixture(**BRIEF).fit(pairs).score_samples(pairs),
             bmmjax.DPMixtureRegressor(**BRIEF).fit(rows, convert(y)).predict(rows),
+            bmmjax.DPMixtureClassifier(n_components=4, n_sweeps=8)
+            .fit(pairs, convert(y > 0))
+            .predict_proba(pairs),
+            bmmjax.DynamicClustering(**BRIEF).fit(panel).score_samples(panel),
         ]
 
     for got, expected in zip(results(KINDS[kind]), results(np.asarray), strict=True):

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from bmmjax.io.feature_tables import read_features, read_new_rows
+from bmmjax.io.feature_tables import new_features_of, read_features
+from bmmjax.io.tables import read_table
 
 
 def read(tmp_path, content, columns=(), group=None):
@@ -69,22 +70,21 @@ def test_genotypes_keep_their_case(tmp_path):
 LEVELS = {"flag": [0.0, 1.0], "zone": ["1", "2", "north"], "ok": [True, False], "code": ["007", "7"]}
 
 
-def read_new(tmp_path, content, **options):
+def read_new(tmp_path, content):
     (tmp_path / "new.csv").write_text(content, encoding="utf-8")
-    return read_new_rows(tmp_path / "new.csv", ["x", 3], LEVELS, **options)
+    return new_features_of(read_table(tmp_path / "new.csv", ["x", "3", *LEVELS]), ["x", 3], LEVELS, None)
 
 
 def test_one_new_row_is_read_as_the_model_knows_its_columns(tmp_path):
-    rows = read_new(tmp_path, "note;CODE;ok;zone;flag;3;X;site\n<b>;007;TRUE;2;1,0;;0,5;08\n", group="site")
-    row = rows.features.iloc[0]
+    rows = read_new(tmp_path, "note;CODE;ok;zone;flag;3;X\n<b>;007;TRUE;2;1,0;;0,5\n")
+    row = rows.iloc[0]
     assert row.drop(3).to_dict() == {"x": 0.5, "flag": 1.0, "zone": "2", "ok": True, "code": "007"}
     assert np.isnan(row[3])
-    assert rows.groups.tolist() == ["08"]
 
 
 def test_new_rows_with_gaps_and_unseen_categories(tmp_path):
     with pytest.warns(UserWarning, match="line 3, zone is 'south'.*1 of 2 rows"):
-        rows = read_new(tmp_path, "x,3,flag,zone,ok,code\n1,2,,North,NA,7\n1,2,,south,0,7\n").features
+        rows = read_new(tmp_path, "x,3,flag,zone,ok,code\n1,2,,North,NA,7\n1,2,,south,0,7\n")
     assert rows.flag.isna().all()
     assert (rows.zone.fillna("-").tolist(), rows.ok[1]) == (["north", "-"], False)
     with pytest.raises(ValueError, match="line 2, x is 'tall'"):

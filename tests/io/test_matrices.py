@@ -56,3 +56,12 @@ def test_a_header_does_not_transpose_the_matrix(tmp_path):
     (tmp_path / "m.mtx").write_text(BANNER + "3 2 1\n1 1 1\n")
     (tmp_path / "v.txt").write_text("word\ncat\ndog\n")
     assert read_count_matrix(tmp_path / "m.mtx", tmp_path / "v.txt", None).words.tolist() == ["cat", "dog"]
+
+
+def test_document_lengths_as_people_type_them(tmp_path):
+    (tmp_path / "m.mtx").write_bytes((BANNER + "4 1 1\n1 1 1\n").replace("\n", "\r").encode())
+    (lengths := tmp_path / "l.csv").write_text('length\n"1,200"\n1.2E+03\n1 200\n80.0\n')
+    assert read_count_matrix(tmp_path / "m.mtx", None, lengths).lengths.tolist() == [1200, 1200, 1200, 80]
+    lengths.write_text("5\n2.5\n1\n1\n")
+    with pytest.raises(ValueError, match=r"length number 2 is '2\.5'"):
+        read_count_matrix(tmp_path / "m.mtx", None, lengths)

@@ -22,6 +22,7 @@ NEW_FORMAT = (
     "What a model stores has changed. Raise FORMAT in bmmjax/io/models.py, add a migration, and run "
     "`python tests/saved_models.py`. If this format is not released yet, the last step is enough."
 )
+NEVER_HELD = {"OneMixtureAClass"}  # a fitted classifier keeps only the masses that follow from it
 FILES = [(v, name) for v in range(1, models.FORMAT + 1) for name in saved_models.expectations(v)["answers"]]
 
 
@@ -53,7 +54,7 @@ def test_the_format_covers_every_class():
     assert saved_models.part_fields() == recorded, NEW_FORMAT
     public = [getattr(bmmjax, name) for name in bmmjax.__all__ if name[0].isupper()]
     assert set(map(stored_classes.name_of, public)) == set(stored_classes.MODELS) == set(EXAMPLES)
-    for kind in (getattr(bmmjax.mixtures, name) for name in bmmjax.mixtures.__all__):
+    for kind in (getattr(bmmjax.mixtures, name) for name in set(bmmjax.mixtures.__all__) - NEVER_HELD):
         is_part = inspect.isclass(kind) and issubclass(
             kind, bmmjax.mixtures.Kernel | bmmjax.mixtures.WeightPrior
         )

@@ -1,0 +1,137 @@
+"""How `bmmjax predict` applies each kind of model to a file."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bmmjax.cli.classify import classify_rows
+from bmmjax.cli.common import naming
+from bmmjax.estimators.many import component_table
+from bmmjax.io.cells import to_labels
+from bmmjax.io.count_tables import CountTable, read_counts
+from bmmjax.io.feature_tables import FeatureTable, match_levels, read_model_columns, read_model_rows
+from bmmjax.io.panels import read_keys
+from bmmjax.io.tables import Table
+
+Answer = tuple[Table, pd.DataFrame]
+"""The rows that were read, and one row of results for each."""
+
+
+class Request(NamedTuple):
+    file: Path
+    roles: dict[str, str]  # the file's columns, such as {"trials": "at_bats"}
+    columns: list[str]  # the file's names for the model's features, if they differ
+    decimal: str | None
+    level: float
+
+
+def _counts(request: Request) -> CountTable:
+    roles = {"successes": "h", "trials": "n"} | request.roles
+    return read_counts(
+        request.file, roles["successes"], roles["trials"], None, roles.get("by"), request.decimal
+    )
+
+
+def _count_mixture(model: Any, request: Request) -> Answer:
+    h, n, _, _, table = _counts(request)
+    return table, component_table(model.predict_proba(h, n)).join(model.shrink(h, n, request.level))
+
+
+def _many_fits(fits: Any, request: Request) -> Answer:
+    if len(fits) == 1 and "by" not in request.roles:
+        h, n, _, _, table = _counts(request)
+        return table, fits.predict(h, n, fits.names.repeat(len(h)))
+    h, n, _, groups, table = _counts(request._replace(roles={"by": str(fits.names.name)} | request.roles))
+    assert groups is not None
+    series = match_levels(groups, fits.names)
+    if (unknown := np.flatnonzero(~series.isin(fits.names))).size:
+        raise ValueError(
+            f"{table.place(unknown[0])}, {groups.name} is {series[unknown[0]]!r}, which the model has no fit "
+            "for. Remove the row, or fit that series too."
+        )
+    return table, fits.predict(h, n, series)
+
+
+def _rows(model: Any, request: Request, first: int = 0) -> FeatureTable:
+    """The model's columns from the `first` on, and the rows' groups as the model knows them."""
+    group = request.roles.get("group") or None
+    rows = read_model_rows(request.file, model._encoding, first, request.columns, group, request.decimal)
+    if rows.groups is None or model.groups_ is None:
+        return rows
+    return rows._replace(groups=match_levels(rows.groups, model.groups_))
+
+
+def _clustering(model: Any, request: Request) -> Answer:
+    features, groups, _, table = _rows(model, request)
+    probabilities = model.predict_proba(features, groups=groups)
+    results = {
+        "cluster": probabilities.argmax(axis=1),
+        "probability": probabilities.max(axis=1),
+        "log_density": model.score_samples(features, groups=groups),
+    }
+    return table, pd.DataFrame(results)
+
+
+def _regression(model: Any, request: Request) -> Answer:
+    features, groups, _, table = _rows(model, request, first=1)
+    tail = (1 - request.level) / 2
+    low, high = model.predict_quantiles(features, [tail, 1 - tail], groups=groups).T
+    return table, pd.DataFrame(
+        {"prediction": model.predict(features, groups=groups), "low": low, "high": high}
+    )
+
+
+def _classification(model: Any, request: Request) -> Answer:
+    features, _, _, table = _rows(model, request)
+    return table, classify_rows(model, features)
+
+
+def _panel(model: Any, request: Request) -> Answer:
+    """Each visit's cluster, given all the visits of its subject."""
+    own = model._layout
+    typed = own._replace(
+        **{role: request.roles.get(role, str(getattr(own, role))) for role in ("subject", "time")}
+    )
+    roles, times = [typed.subject, typed.time], model.labels_.columns
+    frame, table = read_model_columns(
+        request.file, model._encoding.columns, 0, request.columns, roles, request.decimal
+    )
+    if isinstance(times, pd.CategoricalIndex):  # waves with names, which only the model can put in order
+        named = match_levels(to_labels(table, table.column(typed.time)), times)
+        if (unknown := np.flatnonzero(~named.isin(times))).size:
+            raise ValueError(
+                f"{table.place(unknown[0])}, {typed.time} is not one of the times {times.tolist()}."
+            )
+        subjects, moments = to_labels(table, table.column(typed.subject)), named.astype(times.dtype)
+    else:
+        keys = read_keys(table, typed, request.decimal)
+        subjects, moments = keys[typed.subject], _like(keys[typed.time], times, own.period)
+    frame[own.subject], frame[own.time] = subjects, moments
+    with naming(request.file):
+        frame.index += 1
+        visits = model._encode(frame)[1]
+        chances = model.predict_proba(frame).to_numpy()[visits.subject * len(times) + visits.time]
+    return table, pd.DataFrame({"cluster": chances.argmax(axis=1), "probability": chances.max(axis=1)})
+
+
+def _like(moments: pd.Series, times: pd.Index, period: Any) -> pd.Series:
+    """A file's dates are plain, but a model from Python may have periods or a time zone."""
+    if moments.dtype.kind == "M" and isinstance(times, pd.PeriodIndex) and period is None:
+        return moments.dt.to_period(times.freq)
+    if moments.dtype.kind == "M" and isinstance(times, pd.DatetimeIndex):
+        return moments.dt.tz_localize(times.tz)
+    return moments
+
+
+# By the model's stored name: how to apply it, and the options that go with it.
+USES: dict[str, tuple[Callable[[Any, Request], Answer], tuple[str, ...]]] = {
+    "beta-binomial mixture": (_count_mixture, ("successes", "trials")),
+    "mixture fits": (_many_fits, ("successes", "trials", "by")),
+    "dp mixture": (_clustering, ("columns", "group")),
+    "dp mixture regressor": (_regression, ("columns", "group")),
+    "dp mixture classifier": (_classification, ("columns",)),
+    "dynamic clustering": (_panel, ("columns", "subject", "time")),
+}
