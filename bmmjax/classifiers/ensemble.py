@@ -22,7 +22,8 @@ from bmmjax.classifiers.density import (
 from bmmjax.classifiers.local_mixture import LocalMixture, fit_local_mixture
 from bmmjax.classifiers.scales import Ranks, learn_ranks
 from bmmjax.classifiers.training import Training, class_shares, spans
-from bmmjax.numerics.runtime import current_device, double_precision
+from bmmjax.numerics.devices import current_device
+from bmmjax.numerics.runtime import double_precision
 
 First = TypeVar("First")
 Second = TypeVar("Second")

@@ -7,8 +7,9 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from bmmjax.io.files import read_text, replacing
+from bmmjax.io.files import read_text
 from bmmjax.io.matrices import read_labels, read_matrix, write_matrix
+from bmmjax.runs.drafts import replacing
 
 PASSED_FILES = ("passed_ad.mtx", "passed_dp.mtx", "passed_variant_names.txt")
 

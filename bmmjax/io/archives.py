@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bmmjax.io.files import replacing
+from bmmjax.runs.drafts import replacing
 
 DOCUMENT = "model.json"
 ARRAY_KINDS = "biufcUSMm"

@@ -1,24 +1,17 @@
-"""Reading bytes and text, and writing files whole."""
+"""Reading bytes and text, and checking where output may go."""
 
-import contextlib
 import gzip
 import io
 import os
 import re
-import shutil
 import sys
-import tempfile
-import threading
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import IO
 
 MAX_BYTES = 1 << 32
 STANDARD_INPUT = Path("-")
-
-_draft_folders: set[str] = set()
-_drafting = threading.Lock()
 
 
 def display_name(path: Path) -> str:
@@ -93,37 +86,3 @@ def check_output_folder(folder: Path, names: Iterable[str], inputs: Sequence[Pat
         raise ValueError(f"{folder} is a file. Name a folder to write to.")
     for path in [folder / name for name in names] if folder.is_dir() else [folder]:
         check_output(path, inputs)
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a path to write to. `path` gets the whole new content, or keeps its old one."""
-    if path.exists() and not path.is_file():  # a pipe or a device cannot be replaced
-        yield path
-        return
-    target = path.resolve()
-    if not target.parent.is_dir():
-        check_output(path, [])
-    with _drafting:
-        _draft_folders.add(folder := tempfile.mkdtemp(dir=target.parent, prefix=".bmmjax-"))
-    try:
-        draft = Path(folder) / path.name
-        yield draft
-        with draft.open("rb+") as stream:
-            os.fsync(stream.fileno())  # or a crash could leave the new name without the new content
-        if target.exists():
-            draft.chmod(target.stat().st_mode)
-        with _drafting:
-            os.replace(draft, target)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
-        with _drafting:
-            _draft_folders.discard(folder)
-
-
-def abandon_drafts() -> None:
-    """For a process that is about to be ended from another thread: remove its drafts, and allow no more."""
-    _drafting.acquire()
-    # The second pass is for a file that its writer made during the first.
-    for folder in 2 * list(_draft_folders):
-        shutil.rmtree(folder, ignore_errors=True)

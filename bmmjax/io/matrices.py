@@ -12,9 +12,10 @@ import numpy as np
 import scipy.io
 import scipy.sparse
 
-from bmmjax.io.files import read_bytes, read_text, replacing, split_sheet
+from bmmjax.io.files import read_bytes, read_text, split_sheet
 from bmmjax.io.headers import MissingColumnError
 from bmmjax.io.tables import read_table
+from bmmjax.runs.drafts import replacing
 
 MAX_SIDE = 50_000_000
 # Each row and column costs memory even when it is empty, so a longer side needs entries to match.

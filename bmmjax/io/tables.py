@@ -8,8 +8,9 @@ import pandas as pd
 
 from bmmjax.io import parquet
 from bmmjax.io.delimited import read_delimited
-from bmmjax.io.files import decode, display_name, read_bytes, replacing, split_sheet
+from bmmjax.io.files import decode, display_name, read_bytes, split_sheet
 from bmmjax.io.grids import Column, Table, blank_rows
+from bmmjax.runs.drafts import replacing
 
 __all__ = ["Column", "Table", "check_table_name", "read_table", "write_table"]
 

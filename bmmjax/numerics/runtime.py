@@ -1,4 +1,4 @@
-"""Settings of the JAX runtime: precision, device, compiler options and the compilation cache."""
+"""Settings of the JAX runtime: precision, threads, compiler options and the compilation cache."""
 
 import contextlib
 import functools
@@ -10,6 +10,8 @@ from pathlib import Path
 import jax
 from threadpoolctl import ThreadpoolController
 
+from bmmjax.numerics.devices import current_device
+
 # For programs that are many short loops and are run from several threads. A GPU ignores these.
 SHORT_LOOP_OPTIONS = {
     # XLA otherwise leaves half of an AVX-512 register idle.
@@ -19,12 +21,6 @@ SHORT_LOOP_OPTIONS = {
 }
 
 _CACHE_BYTES = 1 << 29
-
-
-def current_device() -> jax.Device:
-    """The device on which this thread's computations run."""
-    chosen = jax.default_device.value
-    return jax.local_devices(backend=chosen)[0] if chosen is None or isinstance(chosen, str) else chosen
 
 
 def worker_count(device: jax.Device) -> int:

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import jax
 import numpy as np
@@ -11,8 +11,11 @@ from numpy.typing import NDArray
 
 from bmmjax.betabinom.cells import Block
 from bmmjax.betabinom.descent import Optimizer
-from bmmjax.betabinom.results import Fits, Model
-from bmmjax.numerics.runtime import current_device, double_precision, worker_count
+from bmmjax.betabinom.results import Components, Fits, Model
+from bmmjax.numerics.devices import current_device, own_devices
+from bmmjax.numerics.runtime import double_precision, worker_count
+from bmmjax.runs import processes
+from bmmjax.runs.checkpoints import Checkpoint
 from bmmjax.runs.lanes import Engine
 from bmmjax.runs.progress import progress_bar
 from bmmjax.runs.search import Effort, fit_models
@@ -21,9 +24,10 @@ from bmmjax.runs.workspace import Workspace
 Result = TypeVar("Result")
 
 # Sizes for a CPU, chosen so that a row of lanes stays in its cache. An accelerator takes more.
-_SMALL_LANES, _SMALL_CAPACITY, _FEW_SERIES = 64, 1 << 15, 16
+_SMALL_LANES, _SMALL_CAPACITY = 64, 1 << 15
 _LANES, _CAPACITY, _BLOCK_SERIES, _BLOCK_LISTED = 256, 1 << 22, 8192, 1 << 17
 _ACCELERATOR_FACTOR = 32
+FEW_SERIES = 16
 
 
 class SeriesSource(Protocol):
@@ -50,20 +54,22 @@ class Settings(NamedTuple):
     seed: int = 0
     progress: bool | None = False
     as_batch: bool = False  # treat even a few series as part of a large batch
+    checkpoint: Any = None
 
 
-def block_edges(source: SeriesSource, factor: int = 1) -> NDArray:
+def block_edges(source: SeriesSource, factor: int = 1, n_devices: int = 1) -> NDArray:
     """Where blocks begin and end. They are of about equal cost, and the same on any number of cores."""
     listed = source.listed_sizes
     cost = np.maximum(listed / _BLOCK_LISTED, 2.5 * (listed + source.zero_width) / _CAPACITY)
     total = np.cumsum(np.maximum(cost, 1 / _BLOCK_SERIES)) / factor
-    count = 1 if total[-1] < 0.1 else 2 * int(np.ceil(total[-1] / 2))
+    step = max(2, n_devices)
+    count = n_devices if total[-1] < 0.1 else step * int(np.ceil(total[-1] / step))
     inner = np.searchsorted(total, total[-1] * np.arange(1, count) / count, side="right")
     return np.unique([0, *inner, len(listed)])
 
 
 def _is_few(n_series: int, settings: Settings) -> bool:
-    return n_series <= _FEW_SERIES and not settings.as_batch
+    return n_series <= FEW_SERIES and not settings.as_batch
 
 
 def _make_engine(
@@ -91,37 +97,74 @@ def choose_effort(n_series: int, settings: Settings) -> Effort:
     return Effort(settings.n_starts, 12 if is_few else 0, max(tolerance, 2e-5), tolerance, settings.seed)
 
 
-def map_blocks(
-    work: Callable[[Workspace], Result], source: SeriesSource, n_components: int, settings: Settings
-) -> Result:
-    """Call `work` on every block, and join the arrays that it returns."""
-    device, cancelled = current_device(), threading.Event()
-    factor = 1 if device.platform == "cpu" else _ACCELERATOR_FACTOR
-    edges = block_edges(source, factor)
+def _size_factor() -> int:
+    return 1 if current_device().platform == "cpu" else _ACCELERATOR_FACTOR
 
-    def run(first: int, last: int) -> Result:
-        with double_precision(device):
-            block = source.block(first, last)
+
+def _edges(source: SeriesSource) -> NDArray:
+    return block_edges(source, _size_factor(), len(own_devices()))
+
+
+def map_blocks(
+    work: Callable[[Workspace], Result],
+    source: SeriesSource,
+    n_components: int,
+    settings: Settings,
+    remember: Callable[[int, Callable[[], Result]], Result] = lambda _, compute: compute(),
+) -> Result:
+    """Call `work` on every block, and join the arrays that it returns. The devices take blocks in turn.
+
+    `remember` gets each block's number and the way to compute its result, which it may know already.
+    """
+    devices, factor, edges, cancelled = own_devices(), _size_factor(), _edges(source), threading.Event()
+
+    def compute(number: int) -> Result:
+        with double_precision(devices[number % len(devices)]):
+            block = source.block(*edges[number : number + 2])
             engine = _make_engine(block, edges[-1], factor, n_components, settings, cancelled)
-            result = work(Workspace(block, engine))
-        advance(last - first)
+            return work(Workspace(block, engine))
+
+    def run(number: int) -> Result:
+        result = remember(number, lambda: compute(number))
+        advance(edges[number + 1] - edges[number])
         return result
 
     with progress_bar("Fitting", edges[-1], settings.progress) as advance:
         if len(edges) == 2:
-            return run(*edges)
-        pool = ThreadPoolExecutor(worker_count(device))
+            return run(0)
+        pool = ThreadPoolExecutor(max(worker_count(devices[0]), len(devices)))
         try:
-            parts = list(pool.map(run, edges[:-1], edges[1:]))
+            parts = list(pool.map(run, range(len(edges) - 1)))
         finally:
             cancelled.set()
             pool.shutdown(cancel_futures=True)
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
 
+def _in_checkpoint(
+    source: SeriesSource, models: Sequence[Model], settings: Settings
+) -> Callable[[int, Callable[[], list[Fits]]], list[Fits]]:
+    if settings.optimizer is not None:
+        raise ValueError("A checkpoint cannot tell one optimizer from another. Drop one of the two options.")
+    choices = models, settings._replace(progress=None, checkpoint=None), _edges(source)
+    checkpoint = Checkpoint(settings.checkpoint, source, choices)
+    layout = jax.tree.structure([Fits._make([Components._make([0] * 3), *[0] * 6])] * len(models))
+    process = processes.position()
+
+    def remember(number: int, compute: Callable[[], list[Fits]]) -> list[Fits]:
+        name = f"series-{process}-{number}"
+        if (stored := checkpoint.load(name)) is not None:
+            return jax.tree.unflatten(layout, stored)
+        checkpoint.save(name, jax.tree.leaves(fits := compute()))
+        return fits
+
+    return remember
+
+
 def fit_series(source: SeriesSource, models: Sequence[Model], settings: Settings) -> dict[Model, Fits]:
     """Fit every model to every series."""
     effort = choose_effort(len(source.listed_sizes), settings)
     largest = max(model.n_components for model in models)
-    fitted = map_blocks(lambda space: fit_models(space, models, effort), source, largest, settings)
+    memory = [] if settings.checkpoint is None else [_in_checkpoint(source, models, settings)]
+    fitted = map_blocks(lambda space: fit_models(space, models, effort), source, largest, settings, *memory)
     return dict(zip(models, fitted, strict=True))

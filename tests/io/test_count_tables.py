@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 
 from bmmjax.io.count_tables import read_counts
-from bmmjax.io.files import replacing
 from bmmjax.io.tables import write_table
+from bmmjax.runs.drafts import replacing
 
 
 def read(tmp_path, content, name="t.csv", weight=None, by=None, decimal=None):
