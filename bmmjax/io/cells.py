@@ -146,7 +146,7 @@ def to_labels(table: Table, column: Column) -> pd.Series:
 def are_serial_dates(name: str, values: NDArray) -> bool:
     """Whether numbers are a spreadsheet's dates that lost their format. Only the name can tell."""
     known = values[~np.isnan(values)]
-    is_named = re.search(r"(?i:(?<![a-z])(date|datum|fecha|when)(?![a-z]))|[a-z]Date", name)
+    is_named = re.search(r"(?i:(?<![a-z])(date|day|datum|fecha|when)(?![a-z]))|[a-z]Date", name)
     return bool(is_named and len(known) and _SERIAL_DAYS[0] < known.min() <= known.max() < _SERIAL_DAYS[1])
 
 

@@ -72,7 +72,7 @@ def check_output(path: Path, inputs: Iterable[Path]) -> None:
     if not path.parent.is_dir():
         raise ValueError(f"The folder {path.parent} does not exist. Create it, or write somewhere else.")
     if path == STANDARD_INPUT:
-        raise ValueError("- is standard input, and cannot be written. Name a file, or /dev/stdout.")
+        raise ValueError("- is standard input, and cannot be written. Name a file.")
     if not os.access(path if path.exists() else path.parent, os.W_OK):
         raise ValueError(f"{path} may not be written. Check the permissions, or write somewhere else.")
     files = (split_sheet(source)[0] for source in inputs)

@@ -4,6 +4,7 @@ import contextlib
 import io
 import itertools
 import re
+import tempfile
 import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -165,7 +166,12 @@ def write_workbook(frame: pd.DataFrame, path: Path) -> None:
         return cell
 
     rows = frame.astype(object).where(frame.notna(), None).itertuples(index=False, name=None)
-    sheet.append([as_cell(str(name)) for name in frame.columns])
+    # openpyxl begins a file of its own with the first row. Beside the draft, it goes when the draft goes.
+    usual, tempfile.tempdir = tempfile.tempdir, None if path.exists() else str(path.parent)
+    try:
+        sheet.append([as_cell(str(name)) for name in frame.columns])
+    finally:
+        tempfile.tempdir = usual
     for row in rows:
         sheet.append([as_cell(value) for value in row])
     book.save(path)
