@@ -25,7 +25,7 @@ def normalise(weights: NDArray) -> NDArray:
 
 
 def _support(labels: NDArray, draws: NDArray) -> NDArray:
-    """For each cluster, the share of draws in which it supplies most of some drawn cluster, and that one most of it."""
+    """The share of draws in which each cluster and some drawn one are each other's largest part."""
     tables = cross_tables(draws, labels, (int(draws.max()) + 1, labels.max() + 1))
     home = tables.argmax(axis=1)
     return (np.take_along_axis(tables.argmax(axis=2), home, 1) == np.arange(labels.max() + 1)).mean(axis=0)

@@ -35,7 +35,7 @@ def flows(before: NDArray, after: NDArray, counted: NDArray) -> NDArray:
 
 def _lasting_flows(labels: NDArray, known: NDArray) -> NDArray:
     """`flows` between two times, without the clusters that hardly have subjects at both."""
-    table = flows(labels[0], labels[1], known.all(axis=0))
+    table = flows(labels[0], labels[1], known[0] & known[1])
     sizes = [np.bincount(own, counted) for own, counted in zip(labels, known, strict=True)]
     leaves, arrives = (table.sum(axis=1 - i) >= _FEWEST_CONTINUING * sizes[i] for i in (0, 1))
     return table * leaves[:, None] * arrives
@@ -85,7 +85,7 @@ def _branchings(table: NDArray) -> Iterator[tuple[int, tuple[int, ...], int]]:
 
 
 def events(labels: NDArray, known: NDArray) -> Iterator[Event]:
-    """From named labels. A name that begins outside a split is a birth, and one that ends outside a merge a death."""
+    """From named labels. A birth is a name that begins outside a split, and a death likewise."""
     for t in range(1, len(labels)):
         table = _lasting_flows(labels[t - 1 : t + 1], known[t - 1 : t + 1])
         splits = [Event(t, "split", (one,), several, n) for one, several, n in _branchings(table)]

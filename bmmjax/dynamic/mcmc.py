@@ -14,7 +14,7 @@ from bmmjax.mixtures import mcmc
 
 
 class Gibbs(mcmc.Gibbs):
-    """Gibbs sampling of `telescopic_model`: whole paths, and split-merge. `MCMC.run` takes the model's arguments.
+    """Gibbs sampling of `telescopic_model`, with split-merge. `MCMC.run` takes the model's arguments.
 
     The samples are the model's deterministic sites, and `labels` as (subjects, times). Like
     `mixtures.Gibbs`, it is best run with `numpyro.enable_x64()`.

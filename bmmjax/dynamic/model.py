@@ -21,11 +21,9 @@ def panel_kernel(x: ArrayLike, kernel: Kernel) -> Kernel:
         raise ValueError(
             f"x has shape {np.shape(x)}, but the kernel expects (subjects, times, {kernel.width})."
         )
-    return (
-        kernel_for(x[0], kernel)
-        if isinstance(x, jax.core.Tracer)
-        else kernel_for_visits(kernel, np.asarray(x))
-    )  # type: ignore[index]
+    if isinstance(x, jax.core.Tracer):
+        return kernel_for(x[0], kernel)
+    return kernel_for_visits(kernel, np.asarray(x))
 
 
 def _observe(x: Array, kernel: Kernel, atoms: Arrays, log_weights: Array, variance: Array) -> None:

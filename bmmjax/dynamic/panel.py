@@ -7,11 +7,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from bmmjax.mixtures.kernels.base import Block, Kernel
 from bmmjax.mixtures.rows import make_rows
-from bmmjax.numerics.arrays import AnyArray
+from bmmjax.numerics.arrays import AnyArray, bucket
 
 
 class Panel(NamedTuple):
-    """The first axis runs over blocks of subjects, the second over times, the last over a block's subjects."""
+    """The first two axes run over blocks of subjects and over times, and the last over subjects."""
 
     values: AnyArray
     observed: AnyArray
@@ -31,11 +31,24 @@ def make_panel(x: NDArray, cell_variance: ArrayLike = 0.0) -> Panel:
     """From (subjects, times, columns), with NaN for what is missing."""
     n_subjects, n_times, width = x.shape
     rows = make_rows(x.reshape(n_subjects, -1))
-    values, observed = (a.reshape(len(a), n_times, width, -1) for a in (rows.values, rows.observed))
+    # Every time pays for the padding, so a single block keeps less of it than a table's does.
+    step = max(16, bucket(n_subjects, 16) // 4)
+    used = slice(-(-n_subjects // step) * step)
+    values, observed = (
+        a.reshape(len(a), n_times, width, -1)[..., used] for a in (rows.values, rows.observed)
+    )
     present = observed.any(axis=2)
     followed = np.logical_or.accumulate(present[:, ::-1], axis=1)[:, ::-1].copy()
     variance = np.broadcast_to(np.asarray(cell_variance, float), width)[:, None]
-    return Panel(values, observed, present, followed, rows.valid, variance, rows.place)
+    return Panel(
+        values,
+        observed,
+        present,
+        followed,
+        rows.valid[:, used],
+        variance,
+        rows.place[: rows.valid[:, used].size],
+    )
 
 
 def kernel_for_visits(kernel: Kernel, x: NDArray) -> Kernel:

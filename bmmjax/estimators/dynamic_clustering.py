@@ -44,7 +44,7 @@ class DynamicClustering(FittedRepr, PanelResults):
             width for numbers.
         repeats: several rows of one subject and time are an "error", or are averaged with "mean".
         concentration, group_concentration: fix γ and α of `dynamic.Telescopic`, which are otherwise learned.
-        n_chains, n_sweeps: half of the sweeps are warm-up. There are 600, or 300 above 5,000 subjects × times.
+        n_chains, n_sweeps: half of the sweeps are warm-up. There are 600, or 300 above 5,000 visits.
         max_sweeps: chains that disagree double in length up to this: 4,800, or 1,200 for those larger panels.
         max_components: a truncation that is three quarters full at any time doubles up to this.
         start: chains start from "one" cluster a time, or from "many".
@@ -53,7 +53,8 @@ class DynamicClustering(FittedRepr, PanelResults):
 
     Attributes:
         labels_: subjects × times, both sorted. Each time has the partition of least expected variation of
-            information, and a cluster that persists keeps its number. Missed visits have their likeliest.
+            information, less any cluster that most draws lack. A cluster that persists keeps its number,
+            and a missed visit has its likeliest.
         observed_, uncertainty_: alike: whether the visit took place, and the chance that its label is wrong.
         probabilities_: one row for each subject and time, and one column a cluster.
         n_clusters_: at each time.
@@ -194,8 +195,8 @@ class DynamicClustering(FittedRepr, PanelResults):
             positions = times.get_indexer(visits.times)[visits.time]
             if (is_new := positions < 0).any():
                 raise ValueError(
-                    f"Time {visits.times[visits.time[is_new][0]]} in {name_rows(X.index, is_new)} is not one of "
-                    "the fitted times, and each time has clusters of its own. Drop the rows, or fit again."
+                    f"Time {visits.times[visits.time[is_new][0]]} in {name_rows(X.index, is_new)} is not "
+                    "a fitted time, and each time has clusters of its own. Drop the rows, or fit again."
                 )
         else:
             visits = read_visits(X, self._layout._replace(period=None), None)
@@ -220,7 +221,7 @@ class DynamicClustering(FittedRepr, PanelResults):
         return result, visits.subjects
 
     def predict_proba(self, X: Any) -> pd.DataFrame:
-        """Like `probabilities_`, for new subjects, given all their visits and that they start no new cluster."""
+        """Like `probabilities_`, for new subjects, given that they start no new cluster."""
         return self._probability_table(*self._cluster_probabilities(X))
 
     def predict(self, X: Any) -> pd.DataFrame:
@@ -229,7 +230,7 @@ class DynamicClustering(FittedRepr, PanelResults):
         return self._named([own.argmax(axis=1) for own in probabilities], subjects)
 
     def impute(self, X: Any) -> pd.DataFrame:
-        """X's subjects at every fitted time, with missing numbers at their mean and categories at their mode."""
+        """X's subjects at every fitted time. Missing numbers get their mean, and categories their mode."""
         x, visits = self._encode(X)
         columns = self._encoding.columns
         table = self._encoding.decode(
@@ -263,7 +264,7 @@ class DynamicClustering(FittedRepr, PanelResults):
         return float(self.score_samples(X).mean())
 
     def waic(self, X: Any) -> pd.Series:
-        """On the training panel X, a subject at a time: `waic` = −2 `elpd`, its `standard_error`, and `p_waic`."""
+        """On the training panel X, by subject: `waic` = −2 `elpd`, its `standard_error`, and `p_waic`."""
         x, _ = self._encode(X)
         if not np.array_equal(~np.isnan(x).all(axis=2), self.observed_):
             raise ValueError(

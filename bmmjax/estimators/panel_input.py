@@ -1,5 +1,7 @@
 """A long table or an array as the (subjects, times, columns) numbers that the panel sampler reads."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,7 +34,7 @@ class Visits(NamedTuple):
 
 
 def _long_table(array: Any, layout: Layout) -> pd.DataFrame:
-    array = array.astype(float).filled(np.nan) if isinstance(array, np.ma.MaskedArray) else array
+    array = np.ma.filled(array.astype(float), np.nan) if isinstance(array, np.ma.MaskedArray) else array
     array = np.asarray(array, object if isinstance(array, list | tuple) else None)
     if array.ndim not in (2, 3) or not array.size:
         raise ValueError(
@@ -54,7 +56,8 @@ def _key_column(frame: pd.DataFrame, name: Any, role: str) -> pd.Series:
     blanks = [value for value in column.unique() if isinstance(value, str) and not value.strip()]
     if (is_missing := (column.isna() | column.isin(blanks)).to_numpy()).any():
         raise ValueError(
-            f"The {role} ({name!r}) is missing in {name_rows(frame.index, is_missing)}. Fill it in, or drop the rows."
+            f"The {role} ({name!r}) is missing in {name_rows(frame.index, is_missing)}. "
+            "Fill it in, or drop the rows."
         )
     return column
 
@@ -70,15 +73,20 @@ def _feature_columns(frame: pd.DataFrame, features: Any, layout: Layout) -> pd.D
     return as_frame(frame[names], "features")
 
 
-def _refuse_repeats(subjects: pd.Series, times: pd.Series, remedy: str) -> None:
-    keys = pd.DataFrame({"subject": subjects.array, "time": times.array})
-    if (is_repeat := keys.duplicated()).any():
-        subject, time = (keys[name][is_repeat.idxmax()] for name in keys)
+def refuse_repeats(
+    subjects: pd.Series, times: pd.Series, layout: Layout, name: Callable[[NDArray], str]
+) -> None:
+    """`name` names the rows that a mask chooses."""
+    keys = pd.DataFrame({"subject": subjects.array, "time": bin_times(times, layout.period).array})
+    if layout.repeats == "error" and (is_repeat := keys.duplicated()).any():
+        subject, time = (keys[key][is_repeat.idxmax()] for key in keys)
         same = ((keys.subject == subject) & (keys.time == time)).to_numpy()
         others = is_repeat.sum() - same.sum() + 1
+        remedy = "Choose a shorter period" if times[same].is_unique else "Keep one of them"
         raise ValueError(
-            f"Subject {subject} has several rows at time {time}: {name_rows(subjects.index, same)}"
-            f"{f', and {others:,} more repeat elsewhere' if others else ''}. {remedy}"
+            f"Subject {subject} has duplicate rows at time {time}: {name(same)}"
+            + f" (and {others:,} more elsewhere)" * bool(others)
+            + f". {remedy}, or average them with repeats='mean'."
         )
 
 
@@ -88,10 +96,8 @@ def read_visits(X: Any, layout: Layout, features: Any) -> Visits:
     frame = as_frame(X) if isinstance(X, pd.DataFrame) else _long_table(X, layout)
     subjects = _key_column(frame, layout.subject, "subject")
     exact = read_times(_key_column(frame, layout.time, "time"))
+    refuse_repeats(subjects, exact, layout, functools.partial(name_rows, frame.index))
     waves = bin_times(exact, layout.period)
-    if layout.repeats == "error":
-        _refuse_repeats(subjects, exact, "Keep one row for each subject and time, or set repeats='mean'.")
-        _refuse_repeats(subjects, waves, "Choose a shorter period, or average them with repeats='mean'.")
     (subject, names), (time, times) = (pd.factorize(keys, sort=True) for keys in (subjects, waves))
     columns = _feature_columns(frame, features, layout)
     return Visits(columns, subject, time, names.rename(layout.subject), times.rename(layout.time))
@@ -105,8 +111,8 @@ def check_for_fitting(visits: Visits) -> None:
     refuse_thin_times(np.bincount(cells % n_times), len(visits.subjects), visits.times)
     if len(visits.subjects) * n_times > MAX_VISITS:
         raise ValueError(
-            f"{len(visits.subjects):,} subjects × {n_times:,} times is more than {MAX_VISITS:,}. Bin the times "
-            "with period=, or fit to some of the subjects and predict the others."
+            f"{len(visits.subjects):,} subjects × {n_times:,} times is more than {MAX_VISITS:,}. Bin the "
+            "times with period=, or fit to some of the subjects and predict the others."
         )
 
 

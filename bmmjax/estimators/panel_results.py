@@ -34,7 +34,7 @@ class PanelResults(SampledEstimator):
         return int(np.ravel(positions)[0])
 
     def _known(self) -> NDArray:
-        """(times, subjects): from each subject's first visit to its last, or just its visits if times are unrelated."""
+        """(times, subjects): from a subject's first visit to its last. Unrelated times know only visits."""
         seen = self.observed_.to_numpy().T
         if self._run.sampler.prior.independent:
             return seen
@@ -80,11 +80,12 @@ class PanelResults(SampledEstimator):
         return self._clusters.copy()
 
     def to_frame(self) -> pd.DataFrame:
-        """One row for each subject and time: its `cluster`, that one's `probability`, and if it was `observed`."""
+        """A long table: each subject and time, its `cluster`, that one's `probability`, and `observed`."""
         check_is_fitted(self)
         tables = {"cluster": self.labels_, "probability": 1 - self.uncertainty_, "observed": self.observed_}
         index = pd.MultiIndex.from_product(self.labels_.axes)
-        return pd.DataFrame({name: table.to_numpy().ravel() for name, table in tables.items()}, index)
+        results = pd.DataFrame({name: table.to_numpy().ravel() for name, table in tables.items()}, index)
+        return results.add_prefix("bmmjax_" * results.columns.isin(index.names).any()).reset_index()
 
     def transitions(self, start: Any, end: Any = None, *, normalize: bool = False) -> pd.DataFrame:
         """How many subjects go from each cluster at `start` to each at `end`, by default the next time.
@@ -145,7 +146,7 @@ class PanelResults(SampledEstimator):
         return paired_adjusted_rand(draws[:, first, both], draws[:, last, both])
 
     def adjusted_rand(self, start: Any, end: Any, level: float = 0.95) -> pd.Series:
-        """The posterior `mean`, `low` and `high` of the index between two times, on the subjects seen at both."""
+        """The index between two times, on the subjects seen at both: its `mean`, `low` and `high`."""
         level = proportion(level, "level")
         values = self._agreement(self._position(start), self._position(end))
         low, high = np.quantile(values, [(1 - level) / 2, (1 + level) / 2])

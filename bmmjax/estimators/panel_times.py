@@ -1,6 +1,7 @@
 """A column of times as shared waves that have an order."""
 
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,23 +12,26 @@ _PERIODS = {"year": "Y", "quarter": "Q", "month": "M", "week": "W", "day": "D", 
 _ROWS_NAMED = 4
 
 
+def list_rows(rows: Any, name: Callable[[Any], str] = str) -> str:
+    shown = [name(row) for row in rows[:_ROWS_NAMED]]
+    if len(rows) > _ROWS_NAMED:
+        shown.append(f"{len(rows) - _ROWS_NAMED:,} more")
+    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+
+
 def name_rows(index: pd.Index, chosen: NDArray) -> str:
-    """Such as "rows 3 and 8". An index with a name, such as "line", says what to call them."""
-    is_usable = index.is_unique and index.nlevels == 1
-    noun = index.name if is_usable and index.name == "line" else "row" if is_usable else "position"
-    places = np.flatnonzero(chosen)
-    shown = [str(label) for label in (index[places] if is_usable else places)[:_ROWS_NAMED]]
-    if len(places) > _ROWS_NAMED:
-        shown.append(f"{len(places) - _ROWS_NAMED:,} more")
-    return f"{noun} {shown[0]}" if len(shown) == 1 else f"{noun}s {', '.join(shown[:-1])} and {shown[-1]}"
+    """Such as "rows 3 and 8": by label or, where labels would not tell them apart, by position."""
+    is_usable, places = index.is_unique and index.nlevels == 1, np.flatnonzero(chosen)
+    noun = ("row" if is_usable else "position") + "s" * (len(places) > 1)
+    return f"{noun} {list_rows(index[places] if is_usable else places)}"
 
 
 def _refuse_unordered(column: pd.Series, bad: NDArray) -> None:
     if bad.any():
         raise ValueError(
-            f"The times cannot be ordered: column {column.name!r} holds {column[bad].tolist()[0]!r} and the like in "
-            f"{name_rows(column.index, bad)}. Give all numbers, all dates such as 2024-01-31, or an ordered "
-            "pandas Categorical."
+            f"The times cannot be ordered: column {column.name!r} holds values such as "
+            f"{column[bad].tolist()[0]!r} in {name_rows(column.index, bad)}. Give all numbers, all dates "
+            "such as 2024-01-31, or an ordered pandas Categorical."
         )
 
 
@@ -69,9 +73,7 @@ def bin_times(times: pd.Series, period: Any) -> pd.Series:
         raise ValueError(f"period is {period!r}, but only numbers and dates can be binned. Drop period.")
     frequency = _PERIODS.get(str(period).lower().removesuffix("s"), period)
     if frequency not in _PERIODS.values():
-        raise ValueError(
-            f"period is {period!r}, but for dates must be one of {', '.join(map(repr, _PERIODS))}."
-        )
+        raise ValueError(f"period is {period!r}, but for dates must be one of {', '.join(_PERIODS)}.")
     return dates.dt.tz_localize(None).dt.to_period(frequency)
 
 
@@ -80,6 +82,6 @@ def refuse_thin_times(subjects_a_time: NDArray, n_subjects: int, times: pd.Index
     if (usual < 5 and 3 * usual <= n_subjects) or (usual < 30 and 10 * usual < n_subjects):
         example = "a width such as 10" if times.dtype.kind in "iuf" else "'month' or 'year'"
         raise ValueError(
-            f"Most of the {len(times):,} times hold very few subjects: typically {usual:g} of {n_subjects:,}. "
-            f"Times must be waves that subjects share. Bin them by setting period= to {example}."
+            f"Most of the {len(times):,} times hold very few subjects: typically {usual:g} of "
+            f"{n_subjects:,}. Times must be waves that subjects share. Bin them: set period= to {example}."
         )

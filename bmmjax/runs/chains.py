@@ -1,4 +1,4 @@
-"""The host loop of the Gibbs samplers: it enlarges a truncation that fills, and runs on until chains agree."""
+"""The host loop of the Gibbs samplers: it enlarges a truncation that fills, and runs until chains agree."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor

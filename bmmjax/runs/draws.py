@@ -52,11 +52,10 @@ class Draws(NamedTuple):
         sizes = self.counts.sum(axis=-2)
         learned = {name: x for name, x in self.parameters.prior_state.items() if x.ndim < sizes.ndim}
         layered = {"n_clusters": (sizes > 0).sum(axis=-1), **learned}
-        tails = {
-            "inverse_tail_df": 1 / x for name, x in self.parameters.hyper.items() if name.endswith("tails")
-        }
+        tails = [1 / x for name, x in self.parameters.hyper.items() if name.endswith("tails")]
+        layered |= {"inverse_tail_df": tails[0]} if tails else {}
         means = {name: x.mean(axis=2) if x.ndim == 3 else x for name, x in layered.items()}
-        return {"log_likelihood": self.log_likelihood, **means, **tails}
+        return {"log_likelihood": self.log_likelihood, **means}
 
 
 class Diagnostics(NamedTuple):

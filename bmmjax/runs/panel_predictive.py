@@ -1,6 +1,6 @@
 """What a fitted panel says about any subjects' visits: their likelihood, clusters and missing values.
 
-x is (subjects, times, columns), encoded. Each kept draw is a hidden Markov chain, and answers average over them.
+x is (subjects, times, columns), encoded. Answers average over draws, each a hidden Markov chain.
 """
 
 from collections.abc import Iterator
@@ -52,7 +52,10 @@ def _scores(chains: Chains, x: NDArray, size: int) -> NDArray:
 
 
 def follow(chains: Chains, x: NDArray) -> Iterator[tuple[slice, NDArray, NDArray]]:
-    """Yield some subjects, their log-likelihoods (draws, subjects), and their (draws, times, K, subjects) label probabilities."""
+    """Yield some subjects, their log-likelihood in each draw, and their smoothed label probabilities.
+
+    Those are (draws, times, K, subjects).
+    """
     most = max(_ENTRIES_AT_ONCE // chains.log_weights[:, :, 0].size, 8)
     size = min(1 << most.bit_length() - 1, 16 if len(x) <= 16 else 512)
     for first in range(0, len(x), size):

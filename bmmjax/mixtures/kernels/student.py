@@ -39,6 +39,27 @@ def _own(by_atom: Array, labels: Array) -> Array:
     return jnp.take_along_axis(by_atom, labels[None], 0, mode="clip")[0]
 
 
+def draw_many_gammas(noise: Noise, shape_parameter: Array) -> Array:
+    """Gamma(a, 1) variables, several times as fast as `Noise.log_gamma`, which makes every try for all.
+
+    Its first try fails for under 5%, and only those are drawn again.
+    """
+
+    def first_try(a: Array, x: Array, uniform: Array) -> tuple[Array, Array]:
+        d = a + 2 / 3
+        root = 1 + x * jax.lax.rsqrt(9 * d)
+        log_v = 3 * log(jnp.maximum(root, 1e-10))
+        return d * jnp.exp(log_v + log(uniform[0]) / a), log(uniform[1]) >= x * x / 2 + d * (
+            1 - root**3 + log_v
+        )
+
+    a = shape_parameter.ravel()
+    gammas, failed = stage(first_try, a, noise.normal(a.shape), noise.uniform((2, a.size)))
+    (again,) = jnp.nonzero(failed, size=a.size // 12 + 32, fill_value=a.size)
+    redrawn = jnp.exp(noise.log_gamma(a.at[again].get(mode="clip")))
+    return gammas.at[again].set(redrawn, mode="drop").reshape(shape_parameter.shape)
+
+
 @dataclasses.dataclass(frozen=True)
 class _HeavyTails(NumericKernel):
     """Goes before a normal kernel among the bases. A row's latent values are its squared distance and u."""
@@ -99,7 +120,7 @@ class _HeavyTails(NumericKernel):
         return self._with_df(super().plug_in(statistics, hyper), hyper)  # type: ignore[safe-super]
 
     def _log_constants(self, df: Array, spread: Array) -> Array:
-        """What scales ~ Gamma(df/2, spread/2) add to a normal's peak, in each dimension along a new last axis."""
+        """What scales ~ Gamma(df/2, spread/2) add to a normal's peak. The last axis is the dimension."""
         half, dimension = df[..., None] / 2, np.arange(self.columns + 1)
         return gammaln(half + dimension / 2) - gammaln(half) - dimension / 2 * jnp.log(spread[..., None] / 2)
 
@@ -124,7 +145,7 @@ class _HeavyTails(NumericKernel):
     def _draw_scales(
         self, noise: Noise, df: Array, dimension: Array | int, distance: Array, strays: Array
     ) -> Array:
-        gammas = jnp.exp(noise.log_gamma((jnp.where(strays, _STRAY_DF, df) + dimension) / 2))
+        gammas = draw_many_gammas(noise, (jnp.where(strays, _STRAY_DF, df) + dimension) / 2)
         return 2 * gammas / (jnp.where(strays, _STRAY_SPREAD, df) + distance)
 
     def _distances(self, atoms: Arrays, block: Block, labels: Array) -> Array:
@@ -195,7 +216,7 @@ class _HeavyTails(NumericKernel):
 
 @dataclasses.dataclass(frozen=True)
 class DiagonalStudent(_HeavyTails, DiagonalNormal):
-    """`DiagonalNormal` with the tails of Student's t. `tail_df` is learned unless given, and `stray_share` may be 0."""
+    """`DiagonalNormal` with heavy tails. `tail_df` is learned unless given. `stray_share` may be 0."""
 
     @property
     def _normal(self) -> DiagonalNormal:
@@ -223,7 +244,7 @@ class DiagonalStudent(_HeavyTails, DiagonalNormal):
 
 @dataclasses.dataclass(frozen=True)
 class FullStudent(_HeavyTails, FullNormal):
-    """`FullNormal` with the tails of Student's t. `tail_df` is learned unless given, and `stray_share` may be 0."""
+    """`FullNormal` with heavy tails. `tail_df` is learned unless given. `stray_share` may be 0."""
 
     @property
     def _normal(self) -> FullNormal:

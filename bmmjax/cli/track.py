@@ -1,0 +1,125 @@
+"""`bmmjax track`: the clusters of subjects over time."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+import bmmjax
+from bmmjax.cli import common
+from bmmjax.cli.common import count_of, print_table, printable
+
+if TYPE_CHECKING:
+    from bmmjax.estimators.dynamic_clustering import DynamicClustering
+
+
+def _period(text: str | None) -> str | float | None:
+    """A width for numbers, or the name of a calendar period."""
+    return float(text) if text is not None and re.fullmatch(r"-?\d*\.?\d+", text) else text
+
+
+@contextlib.contextmanager
+def _as_options() -> Iterator[None]:
+    """The estimator's remedies name its arguments, which are options here."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(
+            str(error).replace("period=", "--period").replace("repeats='mean'", "--repeats mean")
+        ) from error
+
+
+def _report(model: "DynamicClustering", left_out: list[str], top: int) -> None:
+    print(f"{model._headline()}, {'converged' if model.converged_ else 'NOT converged'}")
+    print(printable(f"Columns: {', '.join(model.feature_names_in_)}"))
+    if left_out:
+        print(printable(f"Left out, since they look like ids: {', '.join(map(repr, left_out))}"))
+    moves, missed = model.moves(), int((~model.observed_).to_numpy().sum())
+    alone = moves[~moves["with_cluster"]]
+    print(
+        f"{count_of(alone['subject'].nunique(), 'subject')} changed cluster, "
+        f"in {count_of(len(alone), 'move')} besides splits and merges. {count_of(missed, 'visit')} missed."
+    )
+    summary = model.summary().rename_axis(["time", "cluster"]).reset_index()
+    events = model.events()
+    events[["from", "to"]] = events[["from", "to"]].map(lambda names: "+".join(map(str, names)) or "-")
+    for title, table in (
+        ("Clusters", summary.loc[:, ~summary.columns.str.endswith(" sd")]),
+        ("Events", events),
+    ):
+        if len(table) and top:
+            print(
+                f"\n{title}"
+                + f", the first {top:,} of {len(table):,} rows (see --top)" * (len(table) > top)
+                + "\n"
+            )
+            print_table(table.head(top).astype({"time": str}), top, None)
+
+
+def track(
+    file: common.TableFile,
+    further: common.FurtherColumns = None,
+    subject: Annotated[
+        str, typer.Option(metavar="COL", help="The column that says whose row it is.")
+    ] = "subject",
+    time: Annotated[str, typer.Option(metavar="COL", help="The column of numbers or dates.")] = "time",
+    columns: common.Columns = None,
+    period: Annotated[
+        str | None,
+        typer.Option(metavar="WIDTH", help="Bin the times: year, quarter, month, week, day, or a number."),
+    ] = None,
+    repeats: Annotated[
+        Literal["error", "mean"], typer.Option(help="What several rows of one subject and time become.")
+    ] = "error",
+    independent: Annotated[bool, typer.Option("--independent", help="Cluster each time by itself.")] = False,
+    kernel: Annotated[
+        Literal["auto", "full", "diagonal"], typer.Option(help="The clusters' covariances.")
+    ] = "auto",
+    max_sweeps: Annotated[
+        int | None, typer.Option(metavar="N", help="How long chains that disagree run.")
+    ] = None,
+    max_components: Annotated[int, typer.Option(metavar="N", help="The largest truncation.")] = 40,
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="The seed.")] = 0,
+    decimal: common.Decimal = None,
+    output: common.Output = None,
+    save: common.Save = None,
+    plot: common.Plot = None,
+    top: common.Top = 40,
+) -> None:
+    """Cluster subjects over time, from a table with one row for each subject and time."""
+    from bmmjax.estimators.dynamic_clustering import DynamicClustering
+    from bmmjax.estimators.panel_input import Layout
+    from bmmjax.io.panels import read_panel
+    from bmmjax.io.tables import write_table
+
+    wanted, layout = common.column_names(columns, further), Layout(subject, time, _period(period), repeats)
+    common.check_outputs([file], output=output, save=save, plot=plot)
+    model = DynamicClustering(
+        kernel=kernel,
+        independent=independent,
+        period=layout.period,
+        repeats=repeats,
+        max_sweeps=max_sweeps,
+        max_components=max_components,
+        random_state=seed,
+    )
+    with _as_options():
+        frame, left_out, _ = read_panel(file, layout, wanted, decimal)
+        common.start_jax()
+        with common.naming(file):
+            model.fit(frame, subject=subject, time=time)
+    if output is not None:
+        write_table(model.to_frame(), output)
+    common.save_model(model, save, subject=subject, time=time)
+    panels = [
+        lambda ax: bmmjax.plots.alluvial(model, ax=ax),
+        lambda ax: bmmjax.plots.trajectories(model, frame, ax=ax),
+    ]
+    common.save_plot(plot, *panels[: 2 if model._encoding.columns.numeric else 1])
+
+    _report(model, left_out, top)
+    if output is not None:
+        print(f"\nWrote each subject's cluster at each time to {printable(str(output))}.")
+    common.report_files(save, plot)
