@@ -106,6 +106,7 @@ def evaluate(make, x, y, train, test):
 def compare(options, name):
     rows = []
     for table, frame in tables(options, name):
+        print(table, end=" ", flush=True)
         x, y = frame.drop(columns="label"), pd.factorize(frame.label, sort=True)[0]
         for regime in ("80%", "10%"):
             for model in options.models:

@@ -11,12 +11,12 @@ from jax import Array, lax
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import logsumexp
 
-from bmmjax.classifiers.training import padded, spans
+from bmmjax.classifiers.training import spans
 from bmmjax.mixtures import classes
 from bmmjax.mixtures.gibbs import Sampler
 from bmmjax.mixtures.kernels.base import Arrays, Block, Kernel
 from bmmjax.mixtures.rows import make_class_rows
-from bmmjax.numerics.arrays import bucket, stage
+from bmmjax.numerics.arrays import bucket, padded, stage
 from bmmjax.numerics.noise import Noise
 from bmmjax.numerics.runtime import SHORT_LOOP_OPTIONS
 from bmmjax.numerics.special import log

@@ -23,7 +23,7 @@ from bmmjax.classifiers.local_mixture import LocalMixture, fit_local_mixture
 from bmmjax.classifiers.scales import Ranks, learn_ranks
 from bmmjax.classifiers.training import Training, class_shares, spans
 from bmmjax.numerics.devices import current_device
-from bmmjax.numerics.runtime import double_precision
+from bmmjax.numerics.runtime import double_precision, make_room_for_programs
 
 First = TypeVar("First")
 Second = TypeVar("Second")
@@ -148,6 +148,7 @@ def _fit_smooth(
 def fit_classifier(
     training: Training, settings: Settings, is_pooled: bool, seed: int, tick: Callable[[int], None]
 ) -> Fit:
+    make_room_for_programs()
     scored, generators = training.scored, np.random.default_rng(seed).spawn(4)
     classifier = Classifier(np.log(class_shares(training.class_sizes)), None, None)
     if not training.x.shape[1]:

@@ -16,8 +16,8 @@ import optax
 from jax import Array, lax
 from numpy.typing import NDArray
 
-from bmmjax.classifiers.training import Training, by_class, class_shares, padded, spans, stratified_folds
-from bmmjax.numerics.arrays import AnyArray, bucket, stage
+from bmmjax.classifiers.training import Training, by_class, class_shares, spans, stratified_folds
+from bmmjax.numerics.arrays import AnyArray, bucket, padded, stage
 from bmmjax.numerics.runtime import SHORT_LOOP_OPTIONS
 
 _POWER = 8

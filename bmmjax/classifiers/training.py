@@ -43,10 +43,3 @@ def stratified_folds(y: NDArray, n_folds: int, generator: np.random.Generator) -
 
 def spans(n_rows: int, size: int) -> list[slice]:
     return [slice(first, first + size) for first in range(0, n_rows, size)]
-
-
-def padded(table: NDArray, *shape: int) -> NDArray:
-    """With zeros at the end of its first axes, up to `shape`."""
-    result = np.zeros((*shape, *table.shape[len(shape) :]), table.dtype)
-    result[tuple(map(slice, table.shape))] = table
-    return result

@@ -10,17 +10,18 @@ import typer
 import bmmjax
 from bmmjax.cli.classify import classify
 from bmmjax.cli.cluster import cluster
-from bmmjax.cli.common import printable
+from bmmjax.cli.common import printable, until_the_end
 from bmmjax.cli.fit import fit
 from bmmjax.cli.interrupts import end_promptly
 from bmmjax.cli.predict import predict
+from bmmjax.cli.track import track
 from bmmjax.cli.variants import variants
 from bmmjax.cli.words import words
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for command in (fit, words, variants, cluster, classify, predict):
+for command in (fit, words, variants, cluster, classify, track, predict):
     app.command()(command)
 
 
@@ -49,7 +50,7 @@ def _describe(error: Exception) -> str:
 
 def run(arguments: list[str] | None = None) -> None:
     """Run a command. Bad input ends it with one message and status 2."""
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), until_the_end:
         warnings.showwarning = lambda message, *_: print(
             f"Warning: {printable(str(message))}", file=sys.stderr
         )

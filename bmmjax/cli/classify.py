@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+import bmmjax
 from bmmjax.cli import common
 from bmmjax.cli.common import count_of, print_table, printable
 
@@ -61,6 +62,7 @@ def classify(
     output: common.Output = None,
     save: common.Save = None,
     plot: common.Plot = None,
+    device: common.Device = None,
     top: common.Top = 20,
 ) -> None:
     """Train a classifier, estimate its accuracy, and label new rows.
@@ -86,7 +88,7 @@ def classify(
             f"{file} has no column but the label and ids. Name the columns to use with --columns."
         )
 
-    common.start_jax()
+    common.start_jax(device)
     model = DPMixtureClassifier(
         configuration, priors="uniform" if uniform_priors else None, random_state=seed
     )
@@ -95,6 +97,12 @@ def classify(
     with common.naming(file):
         model.fit(features, labels)
     common.save_model(model, save)
+    panels = [
+        lambda ax: bmmjax.plots.decision_regions(model, features, labels, ax=ax),
+        lambda ax: bmmjax.plots.calibration(model, ax=ax),
+        lambda ax: bmmjax.plots.confusion(model, ax=ax),
+    ]
+    common.save_plot(plot, *panels[0 if model._encoding.numeric else 1 :])
     if predict is None:
         results = _labelled(model.loo_probabilities_)
     else:

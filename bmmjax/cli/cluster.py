@@ -28,6 +28,8 @@ def cluster(
     output: common.Output = None,
     save: common.Save = None,
     plot: common.Plot = None,
+    device: common.Device = None,
+    checkpoint: common.Checkpoint = None,
     top: common.Top = 20,
 ) -> None:
     """Cluster the rows of a table with a Dirichlet-process mixture."""
@@ -41,8 +43,14 @@ def cluster(
     common.check_outputs([file], output=output, save=save, plot=plot)
     features, groups, left_out, table = read_features(file, wanted, group, decimal)
 
-    common.start_jax()
-    model = DPMixture(kernel=kernel, max_sweeps=max_sweeps, max_components=max_components, random_state=seed)
+    common.start_jax(device)
+    model = DPMixture(
+        kernel=kernel,
+        max_sweeps=max_sweeps,
+        max_components=max_components,
+        random_state=seed,
+        checkpoint=checkpoint,
+    )
     with common.naming(file):
         model.fit(features, groups=groups)
     if output is not None:

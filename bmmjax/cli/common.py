@@ -30,7 +30,16 @@ TableFile = Annotated[
     Path, typer.Argument(metavar="FILE", help="A table: CSV, TSV, gzip, xlsx, Parquet, or - for stdin.")
 ]
 Decimal = Annotated[Literal[".", ","] | None, typer.Option(help="The file's decimal mark.")]
+Device = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Such as cpu, gpu, gpu:1, or all. [default: JAX's choice]")
+]
+Checkpoint = Annotated[
+    Path | None, typer.Option(metavar="FOLDER", help="Keep progress here, and go on from it when run again.")
+]
 Top = Annotated[int, typer.Option(min=0, metavar="N", help="How many rows to print.")]
+
+until_the_end = contextlib.ExitStack()
+"""Settings that last as long as one command."""
 
 
 def column_names(columns: list[str] | None, further: list[str] | None) -> list[str]:
@@ -94,12 +103,14 @@ def report_files(save: Path | None = None, plot: Path | None = None) -> None:
             print(f"{done} to {printable(str(path))}.")
 
 
-def start_jax() -> None:
-    """Turn the compilation cache on. A command still works where no cache can be written."""
+def start_jax(device: str | None) -> None:
+    """Choose the device, and turn the compilation cache on. A command works without a cache, too."""
+    from bmmjax.numerics.devices import using
     from bmmjax.numerics.runtime import enable_compilation_cache
 
     with contextlib.suppress(OSError):
         enable_compilation_cache()
+    until_the_end.enter_context(using(device))
 
 
 @contextlib.contextmanager

@@ -100,6 +100,8 @@ def fit(
     output: common.Output = None,
     save: common.Save = None,
     plot: common.Plot = None,
+    device: common.Device = None,
+    checkpoint: common.Checkpoint = None,
     top: common.Top = 20,
 ) -> None:
     """Fit a beta-binomial mixture to successes out of trials."""
@@ -116,11 +118,14 @@ def fit(
         raise ValueError(
             "--intervals and --rates are for one series. Drop --by, or fit each group by itself."
         )
+    if by is None and checkpoint is not None:
+        raise ValueError("--checkpoint keeps the finished series of --by. Drop it for one series.")
     common.check_outputs([file], output=output, rates=rates, save=save, plot=plot)
     counts = read_counts(file, successes, trials, weight, by, decimal)
 
-    common.start_jax()
+    common.start_jax(device)
     options: dict[str, Any] = {"n_components": size, "family": family, "max_components": max_components}
+    options |= {} if by is None else {"checkpoint": checkpoint}
     model, fits = _fit(counts, options, by is None and bool(intervals or rates or save or plot))
     table = (
         fits.components(0).reset_index() if by is None else fits.to_frame().reset_index(allow_duplicates=True)

@@ -34,6 +34,7 @@ def predict(
     level: Annotated[float, typer.Option(metavar="P", help="The level of the intervals.")] = 0.95,
     decimal: common.Decimal = None,
     output: common.Output = None,
+    device: common.Device = None,
     top: common.Top = 20,
 ) -> None:
     """Apply a saved model to the rows of a table."""
@@ -62,7 +63,7 @@ def predict(
             f"--{stray[0]} does not go with {saved}, which holds a {type(model).__name__}. Drop it."
         )
 
-    common.start_jax()
+    common.start_jax(device)
     table, results = apply(model, Request(file, roles | given, names, decimal, level))
     whole = table.beside(results)
     if output is not None:

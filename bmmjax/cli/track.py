@@ -86,6 +86,8 @@ def track(
     output: common.Output = None,
     save: common.Save = None,
     plot: common.Plot = None,
+    device: common.Device = None,
+    checkpoint: common.Checkpoint = None,
     top: common.Top = 40,
 ) -> None:
     """Cluster subjects over time, from a table with one row for each subject and time."""
@@ -104,10 +106,11 @@ def track(
         max_sweeps=max_sweeps,
         max_components=max_components,
         random_state=seed,
+        checkpoint=checkpoint,
     )
     with _as_options():
         frame, left_out, _ = read_panel(file, layout, wanted, decimal)
-        common.start_jax()
+        common.start_jax(device)
         with common.naming(file):
             model.fit(frame, subject=subject, time=time)
     if output is not None:

@@ -50,6 +50,7 @@ def variants(
     ] = None,
     output: common.Output = None,
     plot: common.Plot = None,
+    device: common.Device = None,
     top: common.Top = 20,
 ) -> None:
     """Screen single-cell variants for those that mark clones."""
@@ -74,7 +75,7 @@ def variants(
         raise ValueError(f"--passed also writes {output}. Give -o another name.")
     counts = alleles.read_alleles(files)
 
-    common.start_jax()
+    common.start_jax(device)
     with common.naming(files.ad, files.dp):
         table = score_variants(*counts, min_depth=min_depth, min_cells=min_cells, cutoff=cutoff, origin=1)
     table = table.sort_values("delta_bic", ascending=False, kind="stable")

@@ -37,6 +37,7 @@ def words(
     sort: Annotated[Score, typer.Option(help="The score to rank by.")] = "mixture",
     output: common.Output = None,
     plot: common.Plot = None,
+    device: common.Device = None,
     top: common.Top = 20,
 ) -> None:
     """Score every word of a corpus by how informative it is."""
@@ -60,7 +61,7 @@ def words(
     else:
         corpus = corpora.read_texts(path, pattern)
 
-    common.start_jax()
+    common.start_jax(device)
     with common.naming(path, *companions):
         table = word_table(*corpus.without_rare(min_df), corpora.AXES)
     table = table.sort_values(sort, ascending=False, kind="stable")

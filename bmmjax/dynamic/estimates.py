@@ -49,15 +49,15 @@ def supported_partition(draws: NDArray) -> NDArray:
 def estimate(draws: NDArray, seen: NDArray, kept: NDArray, n_components: int) -> Estimate:
     """From (draws, subjects) labels. Only the subjects who were `seen` shape the clusters.
 
-    Each of the others follows the seen subjects with whom the `kept` draws put it.
+    Each of the others follows the seen subjects with whom the draws put it. `shares` are of the `kept` draws.
     """
     own = supported_partition(draws[:, seen])
-    tables = cross_tables(draws[kept][:, seen], own, (n_components, own.max() + 1))
+    tables = cross_tables(draws[:, seen], own, (n_components, own.max() + 1))
     shares = tables / np.maximum(tables.sum(axis=-1, keepdims=True), 1)
     probabilities = np.empty((len(seen), own.max() + 1))
     probabilities[seen] = partitions.membership(own, draws[:, seen])
-    absent = (share[labels] for share, labels in zip(shares, draws[kept][:, ~seen], strict=True))
+    absent = (share[labels] for share, labels in zip(shares, draws[:, ~seen], strict=True))
     probabilities[~seen] = normalise(sum(absent))  # type: ignore[arg-type]
     labels = probabilities.argmax(axis=1)
     labels[seen] = own
-    return Estimate(labels, probabilities, shares)
+    return Estimate(labels, probabilities, shares[kept])

@@ -24,6 +24,7 @@ from bmmjax.mixtures.kernels.base import Arrays, Block, Kernel
 from bmmjax.mixtures.partition import Partition, count_rows, summarise
 from bmmjax.mixtures.rows import Rows
 from bmmjax.mixtures.split_merge import split_merge
+from bmmjax.numerics import shards
 from bmmjax.numerics.arrays import select
 from bmmjax.numerics.noise import Noise
 from bmmjax.numerics.runtime import SHORT_LOOP_OPTIONS
@@ -146,7 +147,7 @@ def draw_labels(
     noise: Noise, kernel: Kernel, parameters: Parameters, panel: Panel, labels: Array
 ) -> tuple[Array, Array]:
     """Every subject's whole path, and the log-likelihood with the paths summed out."""
-    uniform = noise.uniform(labels.shape)
+    uniform = shards.for_rows(noise).uniform(labels.shape)
 
     def draw(index: Array) -> tuple[Array, Array]:
         def score(time: Array) -> Array:
@@ -159,7 +160,7 @@ def draw_labels(
         return paths.draw_paths(uniform[index], parameters.log_weights, filtered), log_likelihoods.sum()
 
     new, log_likelihoods = lax.map(draw, jnp.arange(len(labels)))
-    return new, log_likelihoods.sum()
+    return new, shards.total(log_likelihoods.sum())
 
 
 def impute(noise: Noise, kernel: Kernel, atoms: Arrays, panel: Panel, old: Array, new: Array) -> Array:
@@ -171,7 +172,7 @@ def impute(noise: Noise, kernel: Kernel, atoms: Arrays, panel: Panel, old: Array
         return jnp.where(panel.present[index, time], values, block.values)
 
     places = tuple(jnp.indices(new.shape[:2]).reshape(2, -1))
-    return map_lanes(noise, of_block, places, 1).reshape(panel.values.shape)
+    return map_lanes(shards.for_rows(noise), of_block, places, 1).reshape(panel.values.shape)
 
 
 def sweep(state: State, panel: Panel, tuning: Array | int, sampler: Sampler) -> State:

@@ -8,7 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from bmmjax.dynamic import paths
-from bmmjax.dynamic.panel import kernel_for_visits
+from bmmjax.dynamic.panel import visits_made
 from bmmjax.dynamic.prior import Telescopic
 from bmmjax.mixtures.gibbs import Parameters
 from bmmjax.mixtures.kernels.base import Arrays, Block, Kernel
@@ -23,7 +23,7 @@ def panel_kernel(x: ArrayLike, kernel: Kernel) -> Kernel:
         )
     if isinstance(x, jax.core.Tracer):
         return kernel_for(x[0], kernel)
-    return kernel_for_visits(kernel, np.asarray(x))
+    return kernel.for_data(visits_made(np.asarray(x)))
 
 
 def _observe(x: Array, kernel: Kernel, atoms: Arrays, log_weights: Array, variance: Array) -> None:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from bmmjax.mixtures.kernels.base import Block, Kernel
+from bmmjax.mixtures.kernels.base import Block
 from bmmjax.mixtures.rows import make_rows
 from bmmjax.numerics.arrays import AnyArray, bucket
 
@@ -51,6 +51,6 @@ def make_panel(x: NDArray, cell_variance: ArrayLike = 0.0) -> Panel:
     )
 
 
-def kernel_for_visits(kernel: Kernel, x: NDArray) -> Kernel:
+def visits_made(x: NDArray) -> NDArray:
     """A visit that was missed altogether is skipped, so only gaps in the others concern the kernel."""
-    return kernel.for_data(x[~np.isnan(x).all(axis=-1)])
+    return x[~np.isnan(x).all(axis=-1)]

@@ -17,7 +17,9 @@ from bmmjax.estimators import count_options as options
 from bmmjax.estimators.count_input import NamedSeries, one_series
 from bmmjax.estimators.fitted_repr import FittedRepr, counted
 from bmmjax.estimators.many import fit_best
+from bmmjax.estimators.placement import on_device
 from bmmjax.numerics.checks import make_seed, proportion, whole_number
+from bmmjax.numerics.devices import device_name
 from bmmjax.runs import observations, uncertainty
 
 
@@ -25,6 +27,7 @@ def _row_labels(h: Any) -> pd.Index | None:
     return h.index if isinstance(h, pd.Series | pd.DataFrame) else None
 
 
+@on_device
 class BetaBinomialMixture(FittedRepr):
     """A mixture of beta-binomials for h successes in n trials, fitted by maximum likelihood.
 
@@ -42,6 +45,7 @@ class BetaBinomialMixture(FittedRepr):
         tol: stop when a Newton step would gain less than this many nats.
         random_state: the seed of the random starts, and of everything that is simulated later.
         progress: show a progress bar. By default it is shown on a terminal and in a notebook.
+        device: such as "cpu", "gpu" or "gpu:1". By default JAX chooses.
 
     `predict_proba`, `shrink`, `prob_above` and `tail_probabilities` average over the posterior of the
     parameters under a weak prior. The first call of any of them draws that posterior.
@@ -73,6 +77,7 @@ class BetaBinomialMixture(FittedRepr):
         tol: float | None = None,
         random_state: Any = 0,
         progress: bool | None = None,
+        device: Any = None,
     ) -> None:
         self.n_components = n_components
         self.family = family
@@ -83,6 +88,7 @@ class BetaBinomialMixture(FittedRepr):
         self.tol = tol
         self.random_state = random_state
         self.progress = progress
+        self.device = device_name(device)
 
     def __getstate__(self) -> dict[str, Any]:
         # An optax optimiser is a pair of closures, which pickle cannot store.

@@ -17,12 +17,15 @@ from bmmjax.classifiers.ensemble import fit_classifier
 from bmmjax.classifiers.subclusters import subcluster_of_components
 from bmmjax.classifiers.training import Training, stratified_sample
 from bmmjax.estimators import class_input, class_tables
+from bmmjax.estimators.cluster_sums import sum_clusters
 from bmmjax.estimators.count_checks import check_same_order
 from bmmjax.estimators.fitted_repr import FittedRepr, counted
 from bmmjax.estimators.mixture_options import MAX_COMPONENTS
+from bmmjax.estimators.placement import on_device
 from bmmjax.estimators.table_encoding import as_frame, learn_encoding
 from bmmjax.estimators.table_estimator import TableEstimator
 from bmmjax.numerics.checks import choice, make_seed, positive, proportion, whole_number
+from bmmjax.numerics.devices import device_name
 from bmmjax.numerics.runtime import double_precision, one_blas_thread
 from bmmjax.runs.progress import progress_bar
 
@@ -30,6 +33,7 @@ _PAPER = {"concentration": 0.1, "variance": 0.1}
 _SCHEDULES = {"pool": Schedule(40, 6), "mixture": Schedule(100, 12), "paper": Schedule(500, 50)}
 
 
+@on_device
 class DPMixtureClassifier(ClassifierMixin, FittedRepr, TableEstimator):
     """Bayes' rule on a Dirichlet-process mixture for each class, for tables of numbers and categories.
 
@@ -50,6 +54,7 @@ class DPMixtureClassifier(ClassifierMixin, FittedRepr, TableEstimator):
         max_loo_rows: a larger table has leave-one-out predictions for a stratified sample of this size.
         random_state: the seed.
         progress: show a progress bar. By default it is shown on a terminal and in a notebook.
+        device: such as "cpu", "gpu" or "gpu:1". By default JAX chooses.
 
     Attributes:
         classes_, class_prior_: the sorted labels, and their probabilities.
@@ -79,6 +84,7 @@ class DPMixtureClassifier(ClassifierMixin, FittedRepr, TableEstimator):
         max_loo_rows: int = 5000,
         random_state: Any = 0,
         progress: bool | None = None,
+        device: Any = None,
     ) -> None:
         self.configuration = configuration
         self.priors = priors
@@ -89,6 +95,7 @@ class DPMixtureClassifier(ClassifierMixin, FittedRepr, TableEstimator):
         self.max_loo_rows = max_loo_rows
         self.random_state = random_state
         self.progress = progress
+        self.device = device_name(device)
 
     def _settings(self) -> Settings:
         name = choice(self.configuration, "configuration", tuple(_SCHEDULES))
@@ -131,9 +138,7 @@ class DPMixtureClassifier(ClassifierMixin, FittedRepr, TableEstimator):
             1 if fit.classifier.density is None else fit.classifier.density.mixtures.mass.shape[2]
         )
         self._components = fit.components.astype(np.int32)
-        self._sums = class_tables.sum_components(
-            training.x, encoding, fit.components, len(classes) * self.n_components_
-        )
+        self._sums = sum_clusters(training.x, encoding, fit.components, len(classes) * self.n_components_)
         self._record_left_out(self._under_priors(fit.left_out), scored, codes[scored])
         return self
 
@@ -218,8 +223,7 @@ class DPMixtureClassifier(ClassifierMixin, FittedRepr, TableEstimator):
 
     def _sizes(self) -> NDArray:
         check_is_fitted(self, "classes_")
-        size = len(self.classes_) * self.n_components_
-        return np.bincount(self._components, minlength=size).reshape(len(self.classes_), -1)
+        return self._sums.sizes.reshape(len(self.classes_), -1)
 
     def _subcluster_of_components(self) -> NDArray:
         sizes, density = self._sizes(), self._classifier.density
@@ -233,9 +237,7 @@ class DPMixtureClassifier(ClassifierMixin, FittedRepr, TableEstimator):
     def subclusters(self) -> pd.DataFrame:
         """One row a sub-cluster of a class: its size, and each column's mean and sd, or its mode."""
         merged = self._subcluster_of_components()
-        return class_tables.describe_subclusters(
-            self._sums, self._encoding, self.classes_, self._sizes(), merged
-        )
+        return class_tables.describe_subclusters(self._sums, self._encoding, self.classes_, merged)
 
     def summary(self) -> pd.DataFrame:
         """One row a class: its training rows, its prior, and its leave-one-out recall and precision."""

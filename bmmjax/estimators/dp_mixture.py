@@ -13,24 +13,14 @@ from bmmjax import partitions
 from bmmjax.estimators.count_checks import check_same_order
 from bmmjax.estimators.fitted_repr import FittedRepr, counted
 from bmmjax.estimators.mixture_base import MixtureEstimator
-from bmmjax.estimators.mixture_limits import check_draws_fit
-from bmmjax.estimators.table_encoding import Encoding, as_frame, as_numbers, learn_encoding
+from bmmjax.estimators.placement import on_device
+from bmmjax.estimators.shared_tables import all_rows, representatives
+from bmmjax.estimators.table_encoding import as_frame, learn_encoding
 from bmmjax.numerics.checks import make_seed, proportion, whole_number
 from bmmjax.runs import predictive
 
 
-def describe_clusters(frame: pd.DataFrame, encoding: Encoding, labels: NDArray) -> pd.DataFrame:
-    """One row a cluster: its size, and each column's mean and standard deviation or its mode."""
-    sizes = pd.Series(np.bincount(labels))
-    columns = {"size": sizes, "share": sizes / len(labels)}
-    for name in encoding.numeric:
-        values = pd.Series(as_numbers(frame[name])).groupby(labels)
-        columns |= {f"{name} mean": values.mean(), f"{name} sd": values.std()}
-    for name in encoding.levels:
-        columns[f"{name} mode"] = pd.crosstab(labels, frame[name].to_numpy(object)).idxmax(axis=1)
-    return pd.DataFrame(columns).rename_axis("cluster")
-
-
+@on_device
 class DPMixture(ClusterMixin, FittedRepr, MixtureEstimator):
     """A Bayesian mixture that learns its number of clusters, for tables of numbers and categories.
 
@@ -53,6 +43,9 @@ class DPMixture(ClusterMixin, FittedRepr, MixtureEstimator):
         start: chains start from "many" clusters at random rows, or from "one".
         random_state: the seed.
         progress: show a progress bar. By default it is shown on a terminal and in a notebook.
+        device: such as "cpu" or "gpu:1". "all" shares the rows among this process's devices, and
+            "distributed" among all processes, each of which passes its own. By default JAX chooses.
+        checkpoint: a folder that keeps the chains' progress. The same fit, run again, goes on from there.
 
     Attributes:
         labels_, n_clusters_: the partition with the least expected variation of information. Clusters
@@ -75,17 +68,14 @@ class DPMixture(ClusterMixin, FittedRepr, MixtureEstimator):
         """Fit to the rows of X. With `groups`, one label a row, groups share clusters but not weights."""
         check_same_order(X, groups, ("X", "groups"))
         frame = as_frame(X)
-        encoding = learn_encoding(frame, isinstance(X, pd.DataFrame))
-        check_draws_fit(self.get_params(), encoding, len(frame), groups)
-        self._sample_posterior(frame, encoding, groups)
+        sample = all_rows(frame.iloc[representatives(frame)])
+        encoding = learn_encoding(sample, isinstance(X, pd.DataFrame))
+        x = self._sample_posterior(frame, encoding, groups)
         self._record_columns(frame.columns)
         self.labels_ = partitions.point_estimate(self.label_draws_)
         self.probabilities_ = partitions.membership(self.labels_, self.label_draws_)
         self.n_clusters_ = int(self.labels_.max()) + 1
-        self._clusters, self._shares = (
-            describe_clusters(frame, encoding, self.labels_),
-            self._cluster_shares(),
-        )
+        self._clusters, self._shares = (self._describe(x, self.labels_), self._cluster_shares())
         return self
 
     def _headline(self) -> str:

@@ -13,10 +13,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from bmmjax import partitions
 from bmmjax.estimators import count_checks as checks
-from bmmjax.estimators.dp_mixture import describe_clusters
 from bmmjax.estimators.fitted_repr import FittedRepr, counted
 from bmmjax.estimators.mixture_base import MixtureEstimator
-from bmmjax.estimators.mixture_limits import check_draws_fit
+from bmmjax.estimators.placement import on_device
+from bmmjax.estimators.shared_tables import all_rows, representatives
 from bmmjax.estimators.table_encoding import as_frame, learn_encoding
 from bmmjax.numerics.checks import proportion
 from bmmjax.runs import predictive
@@ -56,6 +56,7 @@ def _quantile(weights: NDArray, location: NDArray, scale: NDArray, df: NDArray, 
     return find_root(excess, (mean - reach, mean + reach), args=(np.arange(n_rows),), tolerances=tolerances).x
 
 
+@on_device
 class DPMixtureRegressor(RegressorMixin, FittedRepr, MixtureEstimator):
     """The distribution of a number y given X, from a Dirichlet-process mixture of (y, X).
 
@@ -77,14 +78,14 @@ class DPMixtureRegressor(RegressorMixin, FittedRepr, MixtureEstimator):
         checks.check_same_order(X, y, ("X", "y"))
         checks.check_same_order(X, groups, ("X", "groups"))
         frame = _with_target(as_frame(X), y)
-        if frame[_TARGET].nunique() < 2:
+        sample = all_rows(frame.iloc[representatives(frame)])
+        if sample[_TARGET].nunique() < 2:
             raise ValueError("y is constant, so there is nothing to predict. Give rows whose y differ.")
-        encoding = learn_encoding(frame, isinstance(X, pd.DataFrame), _TARGET)
-        check_draws_fit(self.get_params(), encoding, len(frame), groups)
-        self._sample_posterior(frame, encoding, groups)
+        encoding = learn_encoding(sample, isinstance(X, pd.DataFrame), _TARGET)
+        x = self._sample_posterior(frame, encoding, groups)
         self._record_columns(frame.columns[1:])
         labels = partitions.point_estimate(self._run.draws.flat(_DRAWS_SUMMARISED).labels)
-        self._clusters = describe_clusters(frame, encoding, labels)
+        self._clusters = self._describe(x, labels)
         return self
 
     def _headline(self) -> str:

@@ -10,23 +10,27 @@ from sklearn.utils.validation import check_is_fitted
 from bmmjax.dynamic.estimates import estimate, normalise
 from bmmjax.dynamic.gibbs import Sampler
 from bmmjax.dynamic.lineage import name_clusters
-from bmmjax.dynamic.panel import kernel_for_visits, make_panel
+from bmmjax.dynamic.panel import visits_made
 from bmmjax.dynamic.prior import Telescopic
 from bmmjax.estimators import mixture_options as options
-from bmmjax.estimators.dp_mixture import describe_clusters
+from bmmjax.estimators.cluster_sums import describe_clusters
 from bmmjax.estimators.fitted_repr import FittedRepr, counted
 from bmmjax.estimators.panel_input import Layout, Visits, check_for_fitting, learn_panel_encoding, read_visits
 from bmmjax.estimators.panel_results import PanelResults
 from bmmjax.estimators.panel_times import name_rows
+from bmmjax.estimators.placement import on_device
+from bmmjax.estimators.shared_tables import gaps_anywhere, share_visits
 from bmmjax.estimators.table_encoding import Encoding
 from bmmjax.estimators.waic import waic_table, waic_terms
 from bmmjax.numerics.checks import choice
-from bmmjax.runs import panel_predictive
-from bmmjax.runs.chains import run_gibbs
+from bmmjax.numerics.devices import device_name
+from bmmjax.runs import panel_predictive, processes
+from bmmjax.runs.coarsened import run_coarsened
 
 _KEPT_DRAWS = 100
 
 
+@on_device
 class DynamicClustering(FittedRepr, PanelResults):
     """One partition of the subjects at each time, in which who was with whom carries forward.
 
@@ -40,6 +44,8 @@ class DynamicClustering(FittedRepr, PanelResults):
         tails: "auto" learns the degrees of freedom of Student's t, so that tails are as heavy as the data
             ask. A number fixes them, and "normal" has none.
         independent: fit each time's partition without regard to who is who, for comparison.
+        coarsen: if the chains disagree because subjects keep levels of their own within a cluster, blur the
+            numbers by as much as lasts from visit to visit, and sample again.
         period: bins the times: "year", "quarter", "month", "week", "day", "hour" or "minute" for dates, and a
             width for numbers.
         repeats: several rows of one subject and time are an "error", or are averaged with "mean".
@@ -50,6 +56,9 @@ class DynamicClustering(FittedRepr, PanelResults):
         start: chains start from "one" cluster a time, or from "many".
         random_state: the seed.
         progress: show a progress bar. By default it is shown on a terminal and in a notebook.
+        device: such as "cpu" or "gpu:1". "all" shares the subjects among this process's devices, and
+            "distributed" among all processes, each of which passes its own. By default JAX chooses.
+        checkpoint: a folder that keeps the chains' progress. The same fit, run again, goes on from there.
 
     Attributes:
         labels_: subjects × times, both sorted. Each time has the partition of least expected variation of
@@ -59,6 +68,7 @@ class DynamicClustering(FittedRepr, PanelResults):
         probabilities_: one row for each subject and time, and one column a cluster.
         n_clusters_: at each time.
         tail_df_: the posterior median of the degrees of freedom. Infinite without heavy tails.
+        blur_: the standard deviation by which `coarsen` blurred each numeric column, usually 0.
         label_draws_: (draws, times, subjects). Each time's are for `bmmjax.partitions`.
         posterior_, diagnostics_, converged_, n_iter_, n_components_: the chains, and their final length
             and truncation.
@@ -79,6 +89,7 @@ class DynamicClustering(FittedRepr, PanelResults):
         kernel: str = "auto",
         tails: str | float = "auto",
         independent: bool = False,
+        coarsen: bool = True,
         period: str | float | None = None,
         repeats: str = "error",
         concentration: float | None = None,
@@ -90,11 +101,14 @@ class DynamicClustering(FittedRepr, PanelResults):
         start: str = "one",
         random_state: Any = 0,
         progress: bool | None = None,
+        device: Any = None,
+        checkpoint: Any = None,
     ) -> None:
         self.n_components = n_components
         self.kernel = kernel
         self.tails = tails
         self.independent = independent
+        self.coarsen = coarsen
         self.period = period
         self.repeats = repeats
         self.concentration = concentration
@@ -106,6 +120,8 @@ class DynamicClustering(FittedRepr, PanelResults):
         self.start = start
         self.random_state = random_state
         self.progress = progress
+        self.device = device_name(device)
+        self.checkpoint = checkpoint
 
     def fit(
         self,
@@ -124,15 +140,17 @@ class DynamicClustering(FittedRepr, PanelResults):
         repeats = choice(self.repeats, "repeats", ("error", "mean"))
         layout = Layout(subject, time, self.period if period is None else period, repeats)
         visits = read_visits(X, layout, features)
-        check_for_fitting(visits)
-        encoding = learn_panel_encoding(visits, isinstance(X, pd.DataFrame))
-        x = encoding.encode(visits)
-        self._sample_posterior(x, encoding.columns)
+        subjects, sample = share_visits(visits, isinstance(X, pd.DataFrame))
+        check_for_fitting(sample)
+        encoding = learn_panel_encoding(sample, isinstance(X, pd.DataFrame))
+        x, order = encoding.encode(visits), subjects.argsort()
+        self._sample_posterior(x, encoding.columns, order)
         self._layout, self._encoding = layout, encoding
         self._record_columns(visits.features.columns)
-        self.observed_ = pd.DataFrame(~np.isnan(x).all(axis=2), visits.subjects, visits.times)
+        observed = processes.concatenate(~np.isnan(x).all(axis=2))
+        self.observed_ = pd.DataFrame(observed[order], subjects[order], visits.times)
         self._estimate_clusters()
-        self._clusters = self._describe(x)
+        self._clusters = self._describe(x, np.argsort(order)[processes.own_part(len(x))])
         return self
 
     def _headline(self) -> str:
@@ -140,20 +158,28 @@ class DynamicClustering(FittedRepr, PanelResults):
         clusters = ("" if fewest == most else f"{fewest} to ") + counted(most, "cluster")
         return f"{clusters} of {counted(n_subjects, 'subject')} at {counted(n_times, 'time')}"
 
-    def _sample_posterior(self, x: NDArray, columns: Encoding) -> None:
+    def _sample_posterior(self, x: NDArray, columns: Encoding, order: NDArray) -> None:
+        """The draws hold the subjects of all processes, in this `order`."""
         chosen = self.get_params()
-        if not isinstance(self.independent, bool | np.bool_):
-            raise ValueError(f"independent is {self.independent!r}, but must be True or False.")
+        for name in ("independent", "coarsen"):
+            if not isinstance(chosen[name], bool | np.bool_):
+                raise ValueError(f"{name} is {chosen[name]!r}, but must be True or False.")
         fixed = (
             options.positive_or_none(chosen[name], name) for name in ("concentration", "group_concentration")
         )
         sampler = Sampler(
-            kernel_for_visits(options.make_panel_kernel(self.kernel, self.tails, columns), x),
+            options.make_panel_kernel(self.kernel, self.tails, columns).for_data(
+                gaps_anywhere(visits_made(x))
+            ),
             Telescopic(next(fixed), next(fixed), bool(self.independent)),
             options.first_truncation(chosen),
         )
-        plan = options.make_panel_plan(chosen, x[..., 0].size)
-        self._record_run(run_gibbs(make_panel(x, columns.cell_variance), sampler, plan), can_grow=True)
+        plan = options.make_panel_plan(chosen, len(order) * x.shape[1])
+        n_blurred = len(columns.numeric) if self.coarsen and not self.independent else 0
+        run, blur = run_coarsened(x, columns.cell_variance, n_blurred, sampler, plan)
+        self.blur_ = pd.Series(np.sqrt(blur[: len(columns.numeric)]) * columns.scale, columns.numeric)
+        draws = run.draws._replace(labels=run.draws.labels[..., order])
+        self._record_run(run._replace(draws=draws), can_grow=True)
 
     def _estimate_clusters(self) -> None:
         """Also drops the atoms and weights of all draws but those that predictions use."""
@@ -176,11 +202,14 @@ class DynamicClustering(FittedRepr, PanelResults):
         named = [names[own] for names, own in zip(self._names, labels, strict=True)]
         return pd.DataFrame(np.transpose(named), subjects, self.observed_.columns)
 
-    def _describe(self, x: NDArray) -> pd.DataFrame:
+    def _describe(self, x: NDArray, own: NDArray) -> pd.DataFrame:
+        """x holds the subjects at the positions `own`."""
         seen, times = self.observed_.to_numpy(), self.labels_.columns
         keys = pd.MultiIndex.from_arrays([times[np.nonzero(seen)[1]], self.labels_.to_numpy()[seen]])
-        codes, clusters = keys.factorize(sort=True)
-        table = describe_clusters(self._encoding.decode(x)[seen.ravel()], self._encoding.columns, codes)
+        codes = np.zeros(seen.shape, int)
+        codes[seen], clusters = keys.factorize(sort=True)
+        rows = (x + self._encoding.centres)[seen[own]]
+        table = describe_clusters(rows, self._encoding.columns, codes[own][seen[own]], len(clusters))
         table = table.set_axis(clusters.set_names([times.name, "cluster"]))
         return table.assign(
             share=table["size"] / table["size"].groupby(level=0, observed=True).transform("sum")

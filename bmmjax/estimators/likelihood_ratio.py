@@ -10,6 +10,7 @@ from bmmjax.betabinom.results import Model
 from bmmjax.estimators import count_options as options
 from bmmjax.estimators.count_input import many_series
 from bmmjax.numerics.checks import whole_number
+from bmmjax.numerics.devices import using
 from bmmjax.runs.bootstrap import bootstrap
 
 MAX_REPLICATES = 1_000_000
@@ -45,6 +46,7 @@ def likelihood_ratio_test(
     sample_weight: Any = None,
     random_state: Any = 0,
     progress: bool | None = None,
+    device: Any = None,
 ) -> pd.Series | pd.DataFrame:
     """Test a mixture against a larger one, by the parametric bootstrap.
 
@@ -72,7 +74,8 @@ def likelihood_ratio_test(
     n_replicates = whole_number(n_replicates, "n_replicates", MAX_REPLICATES)
     settings = options.make_settings(random_state, progress)
     source, names = many_series(h, n, sample_weight, by)
-    outcome = bootstrap(source, null, alternative, n_replicates, len(source.listed_sizes) > 1, settings)
+    with using(device):
+        outcome = bootstrap(source, null, alternative, n_replicates, len(source.listed_sizes) > 1, settings)
     options.warn_if_unconverged(outcome.null.converged & outcome.alternative.converged)
     table = pd.DataFrame(
         {

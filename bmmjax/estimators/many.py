@@ -14,7 +14,10 @@ from bmmjax.betabinom.results import BOUNDARIES, Model
 from bmmjax.estimators import count_options as options
 from bmmjax.estimators.count_checks import check_same_order, check_series, row_namer
 from bmmjax.estimators.count_input import NamedSeries, many_series
-from bmmjax.runs.blocks import Settings, fit_series
+from bmmjax.estimators.shared_tables import all_labels
+from bmmjax.numerics.devices import using
+from bmmjax.runs import processes
+from bmmjax.runs.blocks import FEW_SERIES, Settings, fit_series
 from bmmjax.runs.pointwise import log_joint
 
 _OVERALL = ("family", "n_components", "n_observations", "log_likelihood", "converged")
@@ -132,6 +135,17 @@ def fit_best(series: NamedSeries, models: Sequence[Model], settings: Settings) -
     )
 
 
+def _of_all_processes(own: MixtureFits) -> MixtureFits:
+    """Series without names are numbered on."""
+    arrays = {name: processes.concatenate(x) for name, x in vars(own).items() if name != "names"}
+    names = all_labels(own.names)
+    if all(
+        processes.gather(isinstance(own.names, pd.RangeIndex) and own.names.equals(pd.RangeIndex(len(own))))
+    ):
+        names = pd.RangeIndex(len(names), name=names.name)
+    return MixtureFits(names=names, **arrays)
+
+
 def fit_many(
     h: Any,
     n: Any,
@@ -147,6 +161,8 @@ def fit_many(
     tol: float | None = None,
     random_state: Any = 0,
     progress: bool | None = None,
+    device: Any = None,
+    checkpoint: Any = None,
 ) -> MixtureFits:
     """Fit a beta-binomial mixture to each of many series by maximum likelihood.
 
@@ -156,6 +172,9 @@ def fit_many(
         n: trials, in the shape of `h` or with one value an observation.
         by: the series of each row of a long table. Series come in the order of their first rows.
         sample_weight: frequency weights for the rows of a long table.
+        device: such as "cpu" or "gpu:1". "all" shares the series among this process's devices, and
+            "distributed" among all processes, each of which passes its own and gets the fits of all.
+        checkpoint: a folder that keeps finished series. The same call, run again, goes on from there.
 
     The other arguments are those of `BetaBinomialMixture`.
 
@@ -165,7 +184,13 @@ def fit_many(
     """
     models = options.candidate_models(n_components, family, max_components)
     settings = options.make_settings(random_state, progress, optimizer, n_starts, max_iter, tol)
-    return fit_best(many_series(h, n, sample_weight, by), models, settings)
+    series = many_series(h, n, sample_weight, by)
+    with using(device, can_distribute=True):
+        processes.check_shards(series.source, (models, settings.seed))
+        is_batch = sum(processes.gather(len(series.source.listed_sizes))) > FEW_SERIES
+        return _of_all_processes(
+            fit_best(series, models, settings._replace(as_batch=is_batch, checkpoint=checkpoint))
+        )
 
 
 def compare_models(
@@ -178,6 +203,8 @@ def compare_models(
     n_starts: int | None = None,
     random_state: Any = 0,
     progress: bool | None = None,
+    device: Any = None,
+    checkpoint: Any = None,
 ) -> pd.DataFrame:
     """Fit binomial and beta-binomial mixtures of 1 to `max_components` components, and compare them.
 
@@ -195,7 +222,8 @@ def compare_models(
     models = options.candidate_models("auto", "beta-binomial", max_components)
     settings = options.make_settings(random_state, progress, n_starts=n_starts)
     source, names = many_series(h, n, sample_weight, by)
-    fitted = fit_series(source, models, settings)
+    with using(device):
+        fitted = fit_series(source, models, settings._replace(checkpoint=checkpoint))
     aic, bic, icl = np.stack([criteria(model, fits) for model, fits in fitted.items()], axis=-1)
     columns = {
         "family": [options.FAMILIES[model.overdispersed] for model in models],

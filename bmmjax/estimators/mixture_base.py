@@ -10,13 +10,17 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from bmmjax.estimators import mixture_options as options
+from bmmjax.estimators.cluster_sums import describe_clusters
 from bmmjax.estimators.count_checks import row_namer
+from bmmjax.estimators.mixture_limits import check_draws_fit
+from bmmjax.estimators.shared_tables import all_labels, gaps_anywhere
 from bmmjax.estimators.table_encoding import Encoding
 from bmmjax.estimators.table_estimator import TableEstimator
 from bmmjax.mixtures.gibbs import Sampler
 from bmmjax.mixtures.rows import make_rows
 from bmmjax.numerics.checks import choice
-from bmmjax.runs import predictive
+from bmmjax.numerics.devices import device_name, job_devices
+from bmmjax.runs import predictive, processes
 from bmmjax.runs.chains import run_gibbs
 from bmmjax.runs.draws import Run
 
@@ -38,6 +42,12 @@ def _group_labels(groups: Any, n_rows: int) -> pd.Series:
             "label, or drop it."
         )
     return labels.astype(object)
+
+
+def _number_groups(groups: Any, n_rows: int) -> tuple[NDArray, pd.Index]:
+    codes, own = pd.factorize(_group_labels(groups, n_rows))
+    names = all_labels(own).unique()
+    return names.get_indexer(own)[codes], names
 
 
 def _trouble(run: Run, can_grow: bool) -> str | None:
@@ -64,13 +74,15 @@ def _trouble(run: Run, can_grow: bool) -> str | None:
 class SampledEstimator(TableEstimator):
     """An estimator that keeps the run of its chains."""
 
+    _can_distribute = True
+
     def _record_run(self, run: Run, can_grow: bool) -> None:
         self._run = run
         self.n_components_, self.n_iter_ = run.sampler.n_components, run.sweeps
         trouble = _trouble(run, can_grow)
         self.converged_ = trouble is None
         if trouble:
-            warnings.warn(trouble, ConvergenceWarning, stacklevel=4)
+            warnings.warn(trouble, ConvergenceWarning, stacklevel=5)
 
     @property
     def posterior_(self) -> "xarray.Dataset":
@@ -113,6 +125,8 @@ class MixtureEstimator(SampledEstimator):
         start: str = "many",
         random_state: Any = 0,
         progress: bool | None = None,
+        device: Any = None,
+        checkpoint: Any = None,
     ) -> None:
         self.n_components = n_components
         self.kernel = kernel
@@ -128,19 +142,28 @@ class MixtureEstimator(SampledEstimator):
         self.start = start
         self.random_state = random_state
         self.progress = progress
+        self.device = device_name(device)
+        self.checkpoint = checkpoint
 
-    def _sample_posterior(self, frame: pd.DataFrame, encoding: Encoding, groups: Any) -> None:
-        x, chosen = encoding.encode(frame), self.get_params()
+    def _sample_posterior(self, frame: pd.DataFrame, encoding: Encoding, groups: Any) -> NDArray:
+        """Returns the encoded rows."""
+        x, chosen, n_rows = encoding.encode(frame), self.get_params(), sum(processes.gather(len(frame)))
         method = choice(self.method, "method", ("gibbs", "nuts", "svi"))
-        codes, names = (None, None) if groups is None else pd.factorize(_group_labels(groups, len(x)))
+        if method != "gibbs" and (self.checkpoint is not None or len(job_devices()) > 1):
+            raise ValueError(f"method is {method!r}, but checkpoints and several devices need 'gibbs'.")
+        codes, names = (None, None) if groups is None else _number_groups(groups, len(x))
+        check_draws_fit(chosen, encoding, n_rows, 1 if names is None else len(names))
         sampler = Sampler(
-            options.make_kernel(self.kernel, self.variance, encoding).for_data(x),
+            options.make_kernel(self.kernel, self.variance, encoding).for_data(gaps_anywhere(x)),
             options.make_prior(
                 self.prior, self.concentration, self.discount, None if names is None else len(names)
             ),
             options.first_truncation(chosen),
         )
-        plan, rows = options.make_plan(chosen, *x.shape), make_rows(x, codes, encoding.cell_variance)
+        plan, rows = (
+            options.make_plan(chosen, n_rows, x.shape[1]),
+            make_rows(x, codes, encoding.cell_variance),
+        )
         if method == "gibbs":
             run = run_gibbs(rows, sampler, plan)
         else:
@@ -151,6 +174,11 @@ class MixtureEstimator(SampledEstimator):
         self._encoding, self._seed, self.groups_ = encoding, plan.seed, names
         self._terms = predictive.make_terms(run, predictive.thinned(run))
         self._record_run(run, can_grow=self.prior != "finite")
+        return x
+
+    def _describe(self, x: NDArray, labels: NDArray) -> pd.DataFrame:
+        """`labels` are those of all processes' rows."""
+        return describe_clusters(x, self._encoding, labels[processes.own_part(len(x))], labels.max() + 1)
 
     def _group_positions(self, groups: Any, n_rows: int) -> NDArray:
         """Rows without a group come from the training rows as a whole, and an unseen label is a new group."""

@@ -2,22 +2,18 @@
 
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
 from bmmjax.estimators import mixture_options as options
 from bmmjax.estimators.table_encoding import Encoding
 
 MAX_DRAW_BYTES = 8e9
 
 
-def check_draws_fit(chosen: dict[str, Any], encoding: Encoding, n_rows: int, groups: Any) -> None:
+def check_draws_fit(chosen: dict[str, Any], encoding: Encoding, n_rows: int, n_groups: int) -> None:
     """The limit holds for the largest truncation that the fit may grow to."""
     plan = options.make_plan(chosen, n_rows, len(encoding.used))
     first = options.first_truncation(chosen)
     size = max(first, plan.max_components) if chosen["method"] == "gibbs" else first
     n_features = options.make_kernel(chosen["kernel"], chosen["variance"], encoding).n_features
-    n_groups = 1 if groups is None else len(pd.unique(np.asarray(groups, object).ravel()))
     # A component has statistics, an atom of about twice their size, and a count and a weight in each group.
     a_draw = 8 * size * (3 * n_features + 2 * n_groups) + n_rows
     if (needed := plan.n_chains * plan.n_draws * a_draw) > MAX_DRAW_BYTES:

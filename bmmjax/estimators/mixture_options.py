@@ -127,4 +127,5 @@ def _plan(options: dict[str, Any], usual_sweeps: int, stretch: int, n_draws: int
         from_one=choice(options["start"], "start", ("many", "one")) == "one",
         seed=make_seed(options["random_state"]),
         progress=options["progress"],
+        checkpoint=options["checkpoint"],
     )

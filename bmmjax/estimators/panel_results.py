@@ -85,7 +85,7 @@ class PanelResults(SampledEstimator):
         tables = {"cluster": self.labels_, "probability": 1 - self.uncertainty_, "observed": self.observed_}
         index = pd.MultiIndex.from_product(self.labels_.axes)
         results = pd.DataFrame({name: table.to_numpy().ravel() for name, table in tables.items()}, index)
-        return results.add_prefix("bmmjax_" * results.columns.isin(index.names).any()).reset_index()
+        return results.add_prefix("bmmjax_" if results.columns.isin(index.names).any() else "").reset_index()
 
     def transitions(self, start: Any, end: Any = None, *, normalize: bool = False) -> pd.DataFrame:
         """How many subjects go from each cluster at `start` to each at `end`, by default the next time.

@@ -37,7 +37,7 @@ PARTS = {
     "class pool": "classifiers.pool:Pool",
     "class ramps": "classifiers.local_mixture:Ramps",
     "class ranks": "classifiers.scales:Ranks",
-    "class sums": "estimators.class_tables:ComponentSums",
+    "cluster sums": "estimators.cluster_sums:ClusterSums",
     "classifier": "classifiers.ensemble:Classifier",
     "local mixture": "classifiers.local_mixture:LocalMixture",
     "panel chains": "runs.panel_predictive:Chains",

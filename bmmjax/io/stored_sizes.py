@@ -49,8 +49,8 @@ def _clustering(model: Any) -> Pairs:
 def _classifier(model: Any) -> Pairs:
     _, density, members = model._classifier
     n_classes = len(model.classes_)
-    yield len(model._sums.moments), n_classes * model.n_components_
-    yield model._components.max() < len(model._sums.moments), True
+    yield len(model._sums.sizes), n_classes * model.n_components_
+    yield model._components.max() < len(model._sums.sizes), True
     for part in filter(None, [density and density.mixtures, members and members.smooth]):
         yield from _kernel(part.kernel, model._encoding)
         yield part.mass.shape[1], n_classes

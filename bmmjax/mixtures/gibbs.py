@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from bmmjax.mixtures.kernels.base import Arrays, Kernel
 from bmmjax.mixtures.partition import Partition, regroup, summarise
 from bmmjax.mixtures.priors.base import WeightPrior
-from bmmjax.mixtures.rows import Rows
+from bmmjax.mixtures.rows import BLOCK, Rows
 from bmmjax.mixtures.split_merge import split_merge
+from bmmjax.numerics import shards
 from bmmjax.numerics.arrays import AnyArray, select
 from bmmjax.numerics.noise import Noise, categorical
 from bmmjax.numerics.runtime import SHORT_LOOP_OPTIONS
@@ -75,7 +76,7 @@ def _local_spread(points: NDArray) -> NDArray:
 
 def initial_labels(generator: np.random.Generator, rows: Rows, n_clusters: int) -> NDArray:
     """Each row's nearest of `n_clusters` random rows, each of them probably far from those before it."""
-    candidates = np.moveaxis(rows.values[:4], 1, 2)[rows.valid[:4]]
+    candidates = np.moveaxis(rows.values[:4, :, :BLOCK], 1, 2)[rows.valid[:4, :BLOCK]]
     # Columns with clumps count for more than those of pure noise.
     spread = _local_spread(candidates)
     candidates = candidates / spread
@@ -91,6 +92,7 @@ def draw_labels(
     noise: Noise, kernel: Kernel, parameters: Parameters, rows: Rows, labels: Array
 ) -> tuple[Array, Array | None, Array]:
     """New labels, new values if the kernel imputes, and the log-likelihood with the labels summed out."""
+    noise = shards.for_rows(noise)
     atoms, log_weights, uniform = parameters.atoms, parameters.log_weights, noise.uniform(labels.shape)
     key = noise.key() if kernel.imputes else None
 
@@ -106,7 +108,7 @@ def draw_labels(
         return new, values, jnp.where(rows.valid[index], log_total, 0)
 
     new, values, log_totals = lax.map(draw, jnp.arange(len(labels)))
-    return new, values, log_totals.sum()
+    return new, values, shards.total(log_totals.sum())
 
 
 def _merge_duplicates(kernel: Kernel, hyper: Arrays, partition: Partition) -> Partition:
@@ -152,9 +154,8 @@ def sweep(state: State, rows: Rows, tuning: Array | int, sampler: Sampler) -> St
         blocks = rows._replace(values=imputed).block(slice(None))
         hyper, imputed = kernel.update_latent(noise, hyper, blocks, rows.valid)
         rows = rows._replace(values=imputed)
-    occupied = (
-        jnp.zeros(k + 1, bool).at[jnp.where(rows.valid, labels, k)].set(True, mode="promise_in_bounds")[:k]
-    )
+    marks = jnp.zeros(k + 1).at[jnp.where(rows.valid, labels, k)].set(1, mode="promise_in_bounds")
+    occupied = shards.total(marks[:k]) > 0
     hyper = select(has_atoms, kernel.update_hyper(noise, hyper, old.atoms, occupied), hyper)
 
     if sampler.split_merge and k > 1:

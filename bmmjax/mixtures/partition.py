@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from bmmjax.mixtures.kernels.base import Kernel
 from bmmjax.mixtures.rows import Rows
+from bmmjax.numerics import shards
 
 
 class Partition(NamedTuple):
@@ -19,17 +20,20 @@ class Partition(NamedTuple):
 
 def sum_rows(features: Array, index: Array, size: int) -> Array:
     """(size, features). A row whose index is `size` is left out."""
-    return jax.ops.segment_sum(features.T, index, size + 1, mode="promise_in_bounds")[:size]
+
+    def by_scatter() -> Array:
+        return jax.ops.segment_sum(features.T, index, size + 1, mode="promise_in_bounds")[:size]
+
+    # An accelerator's threads would queue for the few sums.
+    return lax.platform_dependent(
+        cpu=by_scatter, default=lambda: jax.nn.one_hot(index, size, dtype=features.dtype).T @ features.T
+    )
 
 
 def count_rows(rows: Rows, labels: Array, n_groups: int, size: int) -> Array:
     index = (rows.group * size + labels).ravel()
-    return (
-        jnp.zeros(n_groups * size)
-        .at[index]
-        .add(rows.valid.ravel(), mode="promise_in_bounds")
-        .reshape(-1, size)
-    )
+    counts = jnp.zeros(n_groups * size).at[index].add(rows.valid.ravel(), mode="promise_in_bounds")
+    return shards.total(counts.reshape(-1, size))
 
 
 def summarise(kernel: Kernel, rows: Rows, labels: Array, n_groups: int, n_components: int) -> Partition:
@@ -38,7 +42,7 @@ def summarise(kernel: Kernel, rows: Rows, labels: Array, n_groups: int, n_compon
         return total + sum_rows(kernel.features(rows.block(index)), own, n_components)
 
     statistics = lax.fori_loop(0, len(labels), add_block, jnp.zeros((n_components, kernel.n_features)))
-    return Partition(labels, statistics, count_rows(rows, labels, n_groups, n_components))
+    return Partition(labels, shards.total(statistics), count_rows(rows, labels, n_groups, n_components))
 
 
 def regroup(partition: Partition, destination: Array, n_components: int) -> Partition:

@@ -7,8 +7,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from bmmjax.mixtures.kernels.base import Block
 from bmmjax.numerics.arrays import AnyArray, bucket
+from bmmjax.numerics.devices import current_device, own_devices
 
 BLOCK = 1024
+_ACCELERATOR_CELLS = 2**26
 
 
 class Rows(NamedTuple):
@@ -26,13 +28,22 @@ class Rows(NamedTuple):
         return Block(self.values[index], self.observed[index], variance)
 
 
-def _shape(n_rows: int) -> tuple[int, int]:
+def _longest_block(n_columns: int) -> int:
+    """A block suits a CPU's cache. An accelerator wants as much as fits in a modest share of its memory."""
+    if current_device().platform == "cpu":
+        return BLOCK
+    return bucket(_ACCELERATOR_CELLS // (n_columns**2 // 2 + 128), BLOCK)
+
+
+def _shape(n_rows: int, n_columns: int) -> tuple[int, int]:
     """Blocks and rows a block. Tables of about one size get one shape, and so one compiled program."""
-    if n_rows <= BLOCK:
-        return 1, max(16 if n_rows <= 16 else 256, 1 << (n_rows - 1).bit_length())
-    blocks = -(-n_rows // BLOCK)
+    n_devices = len(own_devices())
+    each, longest = -(-n_rows // n_devices), _longest_block(n_columns)
+    if each <= longest:
+        return n_devices, bucket(each, 16 if each <= 16 else 256)
+    blocks = -(-each // longest)
     step = 1 << max(0, blocks.bit_length() - 4)
-    return -(-blocks // step) * step, BLOCK
+    return n_devices * -(-blocks // step) * step, longest
 
 
 def lay_out(
@@ -58,8 +69,8 @@ def lay_out(
 
 def make_rows(x: NDArray, groups: ArrayLike | None = None, cell_variance: ArrayLike = 0.0) -> Rows:
     """From (rows, columns) with NaN for what is missing. Every block is a random sample of the rows."""
-    blocks, size = _shape(len(x))
-    order = np.random.default_rng(0).permutation(len(x)) if blocks > 1 else np.arange(len(x))
+    blocks, size = _shape(*x.shape)
+    order = np.random.default_rng(0).permutation(len(x)) if blocks > 1 or size > BLOCK else np.arange(len(x))
     place = order % blocks * size + order // blocks
     return lay_out(x, 0 if groups is None else groups, cell_variance, place, (blocks, size))
 

@@ -1,7 +1,7 @@
 """Split and merge moves on all labels at once, with no scan over rows.
 
 The labels are paired off. A pair with an empty label proposes to split its other label's rows, and any
-other pair proposes to merge. A two-component fit to the pair's rows in one random block gives a logistic
+other pair proposes to merge. A two-component fit to the pair's rows in one random window gives a logistic
 rule for the sides of a split. The fit sees only which rows the pair holds, which the move does not
 change, so it also gives the probability of the split that would undo a merge.
 """
@@ -15,7 +15,8 @@ from jax import Array, lax
 from bmmjax.mixtures.kernels.base import Arrays, Block
 from bmmjax.mixtures.partition import Partition, count_rows, regroup, sum_rows
 from bmmjax.mixtures.priors.base import Proposals, WeightPrior
-from bmmjax.mixtures.rows import Rows
+from bmmjax.mixtures.rows import BLOCK, Rows
+from bmmjax.numerics import shards
 from bmmjax.numerics.arrays import fold, stage
 from bmmjax.numerics.noise import Noise
 from bmmjax.numerics.special import log
@@ -41,6 +42,17 @@ def _pairing(turn: Array, n_components: int) -> tuple[Array, Array]:
     step = jnp.arange(n_components % 2, (ring + 1) // 2)
     pairs = jnp.stack([(turn + step) % ring, jnp.where(step == 0, ring, (turn - step) % ring)])
     return pairs, jnp.full(n_components, len(step)).at[pairs].set(jnp.arange(len(step))[None])
+
+
+def _window(noise: Noise, rows: Rows, labels: Array) -> tuple[Block, Array, Array]:
+    """A random block, which of its rows are valid, and their labels. Of a long block, a random part."""
+    index = jnp.ceil(noise.uniform() * len(labels)).astype(int) - 1
+    window = rows.block(index), rows.valid[index], labels[index]
+    if labels.shape[1] <= BLOCK:
+        return window
+    filled = jnp.max(jnp.where(window[1], jnp.arange(labels.shape[1]), 0)) + 1
+    start = (noise.uniform() * jnp.maximum(filled - BLOCK, 0)).astype(int)
+    return jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, min(BLOCK, x.shape[-1]), -1), window)
 
 
 def _first_sides(noise: Noise, positions: Array, pair: Array, n_pairs: int) -> Array:
@@ -83,7 +95,7 @@ def _draw_sides(
     noise: Noise, kernel: Splittable, rows: Rows, labels: Array, pair_of: Array, rules: Array
 ) -> tuple[Array, Array]:
     """Each row's side, and for each label and side the sums of the features and of softplus(logit)."""
-    size, uniform = 2 * len(pair_of), noise.uniform(labels.shape)
+    size, uniform = 2 * len(pair_of), shards.for_rows(noise).uniform(labels.shape)
 
     def add_block(total: Array, index: Array) -> tuple[Array, Array]:
         features, own = stage(kernel.features, rows.block(index)), labels[index]
@@ -98,7 +110,7 @@ def _draw_sides(
         ), side
 
     total, sides = lax.scan(add_block, jnp.zeros((size, kernel.n_features + 1)), jnp.arange(len(labels)))
-    return sides, total.reshape(len(pair_of), 2, -1)
+    return sides, shards.total(total).reshape(len(pair_of), 2, -1)
 
 
 def split_merge(
@@ -115,9 +127,9 @@ def split_merge(
 ) -> tuple[Arrays, Partition]:
     """One move for every pair, with the atoms and the weights integrated out."""
     pairs, pair_of = _pairing(turn, n_components)
-    n_pairs, window = pairs.shape[1], jnp.ceil(noise.uniform() * len(labels)).astype(int) - 1
-    pair = jnp.where(rows.valid[window], pair_of[labels[window]], n_pairs)
-    rules = _splitting_rules(noise, kernel, hyper, rows.block(window), pair, n_pairs)
+    n_pairs, (window, valid, own) = pairs.shape[1], _window(shards.for_rows(noise), rows, labels)
+    rules = _splitting_rules(noise, kernel, hyper, window, jnp.where(valid, pair_of[own], n_pairs), n_pairs)
+    rules = shards.from_any(noise, rules, valid.any())
     sides, sums = _draw_sides(noise, kernel, rows, labels, pair_of, rules)
     counts = count_rows(rows, 2 * labels + sides, prior.n_groups, 2 * n_components).reshape(
         -1, n_components, 2

@@ -6,7 +6,9 @@ from typing import Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from numpy.typing import NDArray
 
 Tree = TypeVar("Tree")
 AnyArray: TypeAlias = Any
@@ -16,6 +18,13 @@ AnyArray: TypeAlias = Any
 def bucket(size: int, smallest: int) -> int:
     """The next power of two. Arrays that are padded to it share compiled programs."""
     return max(smallest, 1 << (int(size) - 1).bit_length())
+
+
+def padded(table: NDArray, *shape: int) -> NDArray:
+    """With zeros at the end of its first axes, up to `shape`."""
+    result = np.zeros((*shape, *table.shape[len(shape) :]), table.dtype)
+    result[tuple(map(slice, table.shape))] = table
+    return result
 
 
 def fold(combine: Callable[[Array, Array], Array], x: Array) -> Array:

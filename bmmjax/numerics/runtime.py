@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import importlib
 import os
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ SHORT_LOOP_OPTIONS = {
 }
 
 _CACHE_BYTES = 1 << 29
+_MAPPING_LIMIT = Path("/proc/sys/vm/max_map_count")
 
 
 def worker_count(device: jax.Device) -> int:
@@ -51,6 +53,19 @@ def _thread_pools() -> ThreadpoolController:
 def one_blas_thread() -> contextlib.AbstractContextManager:
     """For work on small matrices that already has the cores busy."""
     return _thread_pools().limit(limits=1, user_api="blas")
+
+
+def make_room_for_programs() -> None:
+    """Drop JAX's compiled programs if they come near Linux's limit on a process's memory mappings.
+
+    A sampler takes over a thousand on a CPU, and JAX keeps one for every shape of table. A process that
+    reaches the limit is killed, which would happen after some dozens of tables.
+    """
+    if _MAPPING_LIMIT.exists():
+        in_use = Path("/proc/self/maps").read_bytes().count(b"\n")
+        if in_use > 2 * int(_MAPPING_LIMIT.read_text()) // 3:
+            jax.clear_caches()
+            gc.collect()
 
 
 def enable_compilation_cache(folder: str | os.PathLike[str] | None = None) -> Path:

@@ -1,5 +1,7 @@
 """The host loop of the Gibbs samplers: it enlarges a truncation that fills, and runs until chains agree."""
 
+import json
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -7,20 +9,23 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
 
-from bmmjax.dynamic import gibbs as panel_gibbs
 from bmmjax.dynamic.panel import Panel
-from bmmjax.mixtures import gibbs
 from bmmjax.mixtures.gibbs import State
 from bmmjax.mixtures.rows import Rows
-from bmmjax.numerics.runtime import current_device, double_precision, worker_count
+from bmmjax.numerics.devices import current_device, job_devices
+from bmmjax.numerics.runtime import double_precision, make_room_for_programs, one_blas_thread, worker_count
+from bmmjax.runs import processes
+from bmmjax.runs.checkpoints import Checkpoint
 from bmmjax.runs.draws import Draws, Run, Sampler, diagnose, fills, record, stack
 from bmmjax.runs.progress import progress_bar
+from bmmjax.runs.spread import Spread
 
 _SETTLING_SWEEPS = 50
-_WORK_A_CALL = 2e9  # rows × components × features: under a second, so that Ctrl-C is heard
+_WORK_A_CALL = 2e9  # rows × components × features: under a second on a CPU, so that Ctrl-C is heard
+_ACCELERATOR_FACTOR = 50
 _PATH_WORK = 100  # what a visit of a panel costs for each component, in features
+_SECONDS_BETWEEN_SAVES, _WORK_FOR_EACH_SAVE = 2.0, 20
 
 
 class Plan(NamedTuple):
@@ -32,51 +37,41 @@ class Plan(NamedTuple):
     from_one: bool  # start from one cluster, and not from as many as there are components
     seed: int
     progress: bool | None
+    checkpoint: Any = None
+    patient: bool = True  # otherwise the run ends as soon as the chains' partitions disagree
 
 
 class _Chains:
-    """Chains that move in step, on as many threads as suit the device."""
+    """Chains that move in step. Each time they disagree, their length doubles and its second half is kept."""
 
-    def __init__(
-        self,
-        rows: Rows | Panel,
-        sampler: Sampler,
-        plan: Plan,
-        pool: ThreadPoolExecutor,
-        tick: Callable[[int], None],
-    ) -> None:
-        self.plan, self.pool, self.tick, self.device = plan, pool, tick, current_device()
-        self.steps: Any = panel_gibbs if isinstance(rows, Panel) else gibbs
-        self.rows, self.place = jax.device_put(rows), rows.place[: rows.valid.sum()]
-        self.generator = np.random.default_rng(plan.seed)
+    def __init__(self, spread: Spread, sampler: Sampler, plan: Plan, each: Callable[..., Any]) -> None:
+        """`each` maps a function over the chains."""
+        self.spread, self.sampler, self.plan, self.each = spread, sampler, plan, each
+        self.generator, self.length = np.random.default_rng(plan.seed), plan.n_sweeps
         size = 1 if plan.from_one else sampler.n_components
-        self.restart(
-            sampler, [self.steps.initial_labels(self.generator, rows, size) for _ in range(plan.n_chains)]
-        )
+        self.restart(sampler, [spread.initial_labels(self.generator, size) for _ in range(plan.n_chains)])
 
     def restart(self, sampler: Sampler, labels: list[NDArray]) -> None:
         self.sampler, self.sweeps = sampler, 0
-        keys = (jax.random.key(seed) for seed in self.generator.integers(2**62, size=len(labels)))
-        self.states = [
-            self.steps.init(key, own, self.rows, sampler) for key, own in zip(keys, labels, strict=True)
-        ]
+        self.recorded: list[list[Draws]] = []  # each chain's draw, at each stop so far
+        seeds = self.generator.integers(2**62, size=len(labels))
+        self.states = [self.spread.init(seed, own, sampler) for seed, own in zip(seeds, labels, strict=True)]
 
-    def advance(self, n_sweeps: int) -> None:
-        features = self.sampler.kernel.n_features + _PATH_WORK * isinstance(self.rows, Panel)
+    def advance(self, n_sweeps: int, tick: Callable[[int], None]) -> None:
+        device, features = current_device(), self.sampler.kernel.n_features
+        features += _PATH_WORK * isinstance(self.spread.own, Panel)
         work = self.states[0].partition.labels.size * self.sampler.n_components * features
-        most = int(np.clip(_WORK_A_CALL // work, 1, 100))
-        for count in np.diff([*range(0, n_sweeps, most), n_sweeps]).tolist():
+        allowed = _WORK_A_CALL * len(job_devices()) * (1 if device.platform == "cpu" else _ACCELERATOR_FACTOR)
+        for count in np.diff([*range(0, n_sweeps, int(np.clip(allowed // work, 1, 100))), n_sweeps]).tolist():
 
             def step(state: State, count: int = count) -> State:
-                with double_precision(self.device):
+                with double_precision(device):
                     tuning = self.plan.n_sweeps // 4
-                    return jax.block_until_ready(
-                        self.steps.advance(state, self.rows, count, tuning, self.sampler)
-                    )
+                    return jax.block_until_ready(self.spread.advance(state, count, tuning, self.sampler))
 
-            self.states = list(self.pool.map(step, self.states))
+            self.states = list(self.each(step, self.states))
             self.sweeps += count
-            self.tick(count)
+            tick(count)
 
     def is_full(self) -> bool:
         counts = np.array([state.partition.counts for state in self.states])
@@ -88,41 +83,101 @@ class _Chains:
         size = min(2 * self.sampler.n_components, self.plan.max_components)
         if size <= self.sampler.n_components or not self.is_full():
             return False
-        labels = [np.asarray(state.partition.labels, int) for state in self.states]
+        labels = [processes.fetch(state.partition.labels).astype(int) for state in self.states]
         self.restart(self.sampler._replace(n_components=size), labels)
         return True
 
-    def warm_up(self, until: int) -> None:
-        while self.sweeps < until:
-            self.advance(min(_SETTLING_SWEEPS, until - self.sweeps))
+    def go_on(self, tick: Callable[[int], None]) -> None:
+        """A stretch of warm-up, or the sweeps up to the next draw."""
+        warm_up = self.length // 2
+        if self.sweeps < warm_up:
+            self.advance(min(_SETTLING_SWEEPS, warm_up - self.sweeps), tick)
             self.grew()
+            return
+        rest = self.length - warm_up
+        stops = warm_up + np.linspace(0, rest, min(self.plan.n_draws, rest) + 1).astype(int)
+        self.advance(int(stops[len(self.recorded) + 1]) - self.sweeps, tick)
+        self.recorded.append([record(state, self.spread.place) for state in self.states])
 
-    def draw(self, n_sweeps: int) -> Draws:
-        chains: list[list[Draws]] = [[] for _ in self.states]
-        for gap in np.diff(np.linspace(0, n_sweeps, min(self.plan.n_draws, n_sweeps) + 1).astype(int)):
-            self.advance(int(gap))
-            for chain, state in zip(chains, self.states, strict=True):
-                chain.append(record(state, self.place))
-        return stack(chains)
+    def result(self) -> Run | None:
+        """At the end of their length: the run, unless the chains have to go on."""
+        if self.grew():
+            return None
+        draws, self.recorded = stack(list(zip(*self.recorded, strict=True))), []
+        diagnostics = diagnose(draws)
+        gives_up = 2 * self.length > self.plan.max_sweeps or not (
+            self.plan.patient or diagnostics.partitions_agree
+        )
+        if diagnostics.converged or gives_up:
+            return Run(self.sampler, draws, diagnostics, self.length, self.is_full())
+        self.length *= 2
+        return None
+
+    def snapshot(self) -> list[NDArray]:
+        counters = self.sampler.n_components, self.length, self.sweeps, self.generator.bit_generator.state
+        draws = stack(self.recorded) if self.recorded else None
+        arrays = jax.tree.leaves(([self.spread.to_host(state) for state in self.states], draws))
+        return [np.array(json.dumps(counters)), *arrays]
+
+    def resume(self, snapshot: list[NDArray]) -> None:
+        size, self.length, self.sweeps, self.generator.bit_generator.state = json.loads(str(snapshot[0]))
+        self.sampler, states = self.sampler._replace(n_components=size), jax.tree.structure(self.states)
+        cut = 1 + len(jax.tree.leaves(self.states))
+        if columns := snapshot[cut:]:
+            layout = jax.tree.structure(record(self.states[0], self.spread.place))
+            self.recorded = [
+                [
+                    jax.tree.unflatten(layout, [x[stop, chain] for x in columns])
+                    for chain in range(len(self.states))
+                ]
+                for stop in range(len(columns[0]))
+            ]
+        self.states = list(map(self.spread.from_host, jax.tree.unflatten(states, snapshot[1:cut])))
+
+
+def _keeper(chains: _Chains, checkpoint: Checkpoint | None) -> Callable[[], None]:
+    """Resumes the chains, and returns what saves them whenever that costs little beside the work."""
+    if checkpoint is None:
+        return lambda: None
+    if (snapshot := checkpoint.load("chains")) is not None:
+        chains.resume(snapshot)
+    if len(set(processes.gather(chains.sweeps))) > 1:
+        raise ValueError(
+            f"The processes see different checkpoints in {checkpoint.folder}. Name a shared folder."
+        )
+    due = time.monotonic() + _SECONDS_BETWEEN_SAVES
+
+    def keep() -> None:
+        nonlocal due
+        start = time.monotonic()
+        if processes.gather(start >= due or chains.sweeps == chains.length)[0]:
+            arrays = chains.snapshot()
+            if processes.position() == 0:
+                checkpoint.save("chains", arrays)
+            end = time.monotonic()
+            due = end + max(_SECONDS_BETWEEN_SAVES, _WORK_FOR_EACH_SAVE * (end - start))
+
+    return keep
 
 
 def run_gibbs(rows: Rows | Panel, sampler: Sampler, plan: Plan) -> Run:
-    """Each time the chains disagree, their length doubles and its second half is kept."""
-    length = plan.n_sweeps
+    make_room_for_programs()
+    settings = sampler, plan._replace(progress=None, checkpoint=None), len(job_devices())
+    processes.check_shards(rows, settings)
+    checkpoint = None if plan.checkpoint is None else Checkpoint(plan.checkpoint, rows, settings)
     with (
         double_precision(),
-        # The matrices are small, and the chains already use the cores.
-        threadpool_limits(1, "blas"),
+        one_blas_thread(),
         ThreadPoolExecutor(worker_count(current_device())) as pool,
-        progress_bar("Sampling", length, plan.progress) as tick,
+        progress_bar("Sampling", plan.n_sweeps, plan.progress) as tick,
     ):
-        chains = _Chains(rows, sampler, plan, pool, tick)
+        # Programs that span devices must reach all of them in one order, so their chains take turns.
+        chains = _Chains(Spread(rows), sampler, plan, pool.map if len(job_devices()) == 1 else map)
+        keep = _keeper(chains, checkpoint)
+        tick(chains.sweeps)
         while True:
-            chains.warm_up(length // 2)
-            draws = chains.draw(length - length // 2)
-            if chains.grew():
-                continue
-            diagnostics = diagnose(draws)
-            if diagnostics.converged or 2 * length > plan.max_sweeps:
-                return Run(chains.sampler, draws, diagnostics, length, chains.is_full())
-            length *= 2
+            while chains.sweeps < chains.length:
+                chains.go_on(tick)
+                keep()
+            if (run := chains.result()) is not None:
+                return run

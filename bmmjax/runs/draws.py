@@ -11,6 +11,7 @@ from numpyro.diagnostics import split_gelman_rubin
 
 from bmmjax.mixtures.gibbs import Parameters, State
 from bmmjax.partitions.agreement import paired_adjusted_rand
+from bmmjax.runs.processes import fetch
 
 Sampler: TypeAlias = Any
 """That of `mixtures.gibbs` or of `dynamic.gibbs`."""
@@ -64,9 +65,12 @@ class Diagnostics(NamedTuple):
     between_chains: float
 
     @property
+    def partitions_agree(self) -> bool:
+        return self.between_chains >= self.within_chains - _LARGEST_DISAGREEMENT
+
+    @property
     def converged(self) -> bool:
-        agree = self.between_chains >= self.within_chains - _LARGEST_DISAGREEMENT
-        return agree and max(self.r_hat.values()) < _LARGEST_R_HAT
+        return self.partitions_agree and max(self.r_hat.values()) < _LARGEST_R_HAT
 
 
 class Run(NamedTuple):
@@ -84,7 +88,7 @@ def fills(clusters: ArrayLike, sampler: Sampler) -> bool:
 
 def record(state: State, place: NDArray) -> Draws:
     """One draw, with its labels in the order of the rows at `place`."""
-    parameters, (labels, statistics, counts), value = jax.device_get(
+    parameters, (labels, statistics, counts), value = fetch(
         (state.parameters, state.partition, state.log_likelihood)
     )
     labels = np.moveaxis(labels.astype(np.uint8), 0, -2).reshape(*labels.shape[1:-1], -1)
@@ -105,7 +109,9 @@ def _r_hat(trace: NDArray, resolution: float) -> float:
 def diagnose(draws: Draws) -> Diagnostics:
     labels = draws.labels if draws.labels.ndim == 4 else draws.labels[:, :, None]
     n_chains, n_draws, n_times, n_rows = labels.shape
-    resolutions = {"n_clusters": 0.5, "log_likelihood": 1e-4 * n_times * n_rows, "inverse_tail_df": 0.02}
+    # A panel's log-likelihood drifts slowly with the rare clusters of all its times together.
+    nats = (1e-2 if draws.labels.ndim == 4 else 1e-4) * n_times * n_rows
+    resolutions = {"n_clusters": 0.5, "log_likelihood": nats, "inverse_tail_df": 0.02}
     r_hat = {name: _r_hat(trace, resolutions.get(name, 1e-9)) for name, trace in draws.traces().items()}
 
     labels = labels[..., :: -(-n_times // _TIMES_COMPARED), :: -(-n_rows // _ROWS_COMPARED)]

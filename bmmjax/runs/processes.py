@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental.multihost_utils import process_allgather
 from numpy.typing import NDArray
 
 from bmmjax.numerics.devices import is_distributed
@@ -16,8 +17,6 @@ def position() -> int:
 
 
 def _exchange(content: bytes) -> list[bytes]:
-    from jax.experimental.multihost_utils import process_allgather
-
     with jax.enable_x64(True):
         sizes = np.ravel(process_allgather(np.int64(len(content))))
         filled = process_allgather(np.frombuffer(content.ljust(int(sizes.max()) + 1), np.uint8))
@@ -37,8 +36,19 @@ def concatenate(array: NDArray) -> NDArray:
     return np.concatenate([np.frombuffer(content, dtype).reshape(shape) for content, (dtype, shape) in parts])
 
 
-def total(array: NDArray) -> NDArray:
-    return concatenate(array[None]).sum(axis=0)
+def own_part(n_own: int) -> slice:
+    """Where this process's items lie among all processes' items."""
+    first = sum(gather(n_own)[: position()])
+    return slice(first, first + n_own)
+
+
+def fetch(tree: Any) -> Any:
+    """JAX arrays as NumPy arrays, with the parts that other processes hold."""
+    if not is_distributed():
+        return jax.device_get(tree)
+    return jax.tree.map(
+        lambda x: np.asarray(x) if x.is_fully_replicated else process_allgather(x, tiled=True), tree
+    )
 
 
 def check_shards(data: Any, settings: Any) -> None:

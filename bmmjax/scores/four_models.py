@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from bmmjax.betabinom.criteria import criteria
 from bmmjax.betabinom.results import Fits, Model
 from bmmjax.estimators import count_options as options
+from bmmjax.numerics.devices import using
 from bmmjax.runs.blocks import SeriesSource, fit_series
 
 _MODELS = options.models_within(Model(2))
@@ -24,8 +25,13 @@ class FourModels(NamedTuple):
         return _NAMES[np.argmin([criteria(*pair).bic for pair in zip(_MODELS, self, strict=True)], axis=0)]
 
 
-def fit_four_models(source: SeriesSource, random_state: Any, progress: bool | None) -> FourModels:
-    models = FourModels(*fit_series(source, _MODELS, options.make_settings(random_state, progress)).values())
+def fit_four_models(
+    source: SeriesSource, random_state: Any, progress: bool | None, device: Any
+) -> FourModels:
+    with using(device):
+        models = FourModels(
+            *fit_series(source, _MODELS, options.make_settings(random_state, progress)).values()
+        )
     options.warn_if_unconverged(np.all([fits.converged for fits in models], axis=0))
     return models
 

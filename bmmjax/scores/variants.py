@@ -61,6 +61,7 @@ def score_variants(
     cutoff: float | None = None,
     random_state: Any = 0,
     progress: bool | None = None,
+    device: Any = None,
     origin: int = 0,
 ) -> pd.DataFrame:
     """Screen variants for those that mark groups of cells, as MQuad does (Kwok et al., 2022).
@@ -115,7 +116,7 @@ def score_variants(
         )
 
     table = pd.DataFrame(
-        {"variant": np.asarray(variants), **_columns(fit_four_models(source, random_state, progress))}
+        {"variant": np.asarray(variants), **_columns(fit_four_models(source, random_state, progress, device))}
     )
     if cutoff is None:
         cutoff = max(_LOWEST_CUTOFF, knee(table["delta_bic"].dropna().to_numpy()))

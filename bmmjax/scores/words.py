@@ -41,13 +41,14 @@ def word_table(
     axes: Axes,
     random_state: Any = 0,
     progress: bool | None = None,
+    device: Any = None,
 ) -> pd.DataFrame:
     """`score_words` for a matrix from `as_matrix`, with errors in the terms of `axes`."""
     if doc_lengths is None:
         check_matrix(matrix, "the count", axes)
         doc_lengths = matrix.sum(axis=1, dtype=float)
     source = shared_trials(matrix, doc_lengths, Names("the count", "the document's length"), axes)
-    models = fit_four_models(source, random_state, progress)
+    models = fit_four_models(source, random_state, progress, device)
 
     documents = matrix.shape[0]
     doc_freq, total = (np.asarray(x.sum(axis=0, dtype=np.int64)) for x in (matrix != 0, matrix))
@@ -73,6 +74,7 @@ def score_words(
     doc_lengths: Any = None,
     random_state: Any = 0,
     progress: bool | None = None,
+    device: Any = None,
 ) -> pd.DataFrame:
     """Score every word by how unevenly it is spread over documents.
 
@@ -103,4 +105,4 @@ def score_words(
     check_same_order(counts, doc_lengths, ("counts", "doc_lengths"))
     matrix = as_matrix(counts, "counts")
     words = _word_list(vocabulary, counts, matrix.shape[1])
-    return word_table(matrix, words, doc_lengths, Axes("row", "column"), random_state, progress)
+    return word_table(matrix, words, doc_lengths, Axes("row", "column"), random_state, progress, device)

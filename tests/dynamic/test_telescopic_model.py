@@ -12,7 +12,7 @@ from scipy import stats
 
 from bmmjax import mixtures
 from bmmjax.dynamic import Gibbs, Telescopic, gibbs, paths, telescopic_model
-from bmmjax.dynamic.panel import kernel_for_visits, make_panel
+from bmmjax.dynamic.panel import make_panel, visits_made
 from bmmjax.mixtures.gibbs import Parameters
 from bmmjax.mixtures.models import as_sites
 from bmmjax.numerics.noise import Noise
@@ -71,7 +71,7 @@ def test_geweke(name):
     Short chains that start from the model's draws are independent, where a long one would be slow to mix.
     """
     pattern = with_gaps(np.zeros((SUBJECTS, TIMES, KERNELS[name].width)))
-    kernel, panel = kernel_for_visits(KERNELS[name], pattern), jax.device_put(make_panel(pattern))
+    kernel, panel = KERNELS[name].for_data(visits_made(pattern)), jax.device_put(make_panel(pattern))
     sampler = gibbs.Sampler(kernel, Telescopic(), K)
     forward = Predictive(telescopic_model, num_samples=20_000, parallel=True)
     size = {"n_subjects": panel.valid.size, "n_times": TIMES}
@@ -115,7 +115,7 @@ def test_the_model_and_the_sampler_sum_every_path():
     def run(key):
         trace = handlers.trace(handlers.seed(telescopic_model, key)).get_trace(x, kernel, Telescopic(), K)
         sites, panel = {name: site["value"] for name, site in trace.items()}, jax.device_put(make_panel(x))
-        sampler = gibbs.Sampler(kernel_for_visits(kernel, x), Telescopic(), K)
+        sampler = gibbs.Sampler(kernel.for_data(visits_made(x)), Telescopic(), K)
         state = gibbs.init(key, np.zeros(panel.present.shape, int), panel, sampler)
         atoms = {name: sites[name] for name in state.parameters.atoms}
         parameters = state.parameters._replace(atoms=atoms, log_weights=sites["log_weights"])

@@ -24,6 +24,7 @@ from jax.scipy.special import gammaln
 from bmmjax.mixtures.kernels.base import Arrays, Block, NumericKernel, Student
 from bmmjax.mixtures.kernels.full import FullNormal
 from bmmjax.mixtures.kernels.independent import DiagonalNormal
+from bmmjax.numerics import shards
 from bmmjax.numerics.arrays import stage
 from bmmjax.numerics.noise import Noise
 from bmmjax.numerics.special import log
@@ -168,10 +169,11 @@ class _HeavyTails(NumericKernel):
 
     def update_latent(self, noise: Noise, hyper: Arrays, blocks: Block, valid: Array) -> tuple[Arrays, Array]:
         distance, dimension, df = blocks.values[..., -2, :], self._dimension(blocks), hyper["tails"]
-        strays = self._draw_strays(noise, df, dimension, distance)
+        own_noise = shards.for_rows(noise)
+        strays = self._draw_strays(own_noise, df, dimension, distance)
         if self.tail_df is None:
             df = self._next_df(noise, df, dimension, distance, valid & ~strays)
-        scales = self._draw_scales(noise, df, dimension, distance, strays)
+        scales = self._draw_scales(own_noise, df, dimension, distance, strays)
         return hyper | {"tails": df}, blocks.values.at[..., -1, :].set(scales)
 
     def _next_df(
@@ -182,9 +184,9 @@ class _HeavyTails(NumericKernel):
         def log_density(df: Array) -> Array:
             prior = -0.5 * (jnp.log((df - _LEAST_DF) / _TYPICAL_DF) / _DF_SPREAD) ** 2
             terms = stage(lambda df: self._log_parts(df, dimension, distance)[0], df)
-            return prior + jnp.where(counted, terms, 0).sum()
+            return prior + shards.total(jnp.where(counted, terms, 0).sum())
 
-        length = 2 * counted.size ** (-noise.uniform() / 2)
+        length = 2 * (counted.size * shards.count()) ** (-noise.uniform() / 2)
         new = _LEAST_DF + (df - _LEAST_DF) * jnp.exp(length * noise.normal())
         return jnp.where(jnp.log(noise.uniform()) < log_density(new) - log_density(df), new, df)
 

@@ -61,7 +61,7 @@ class WeightPrior(abc.ABC):
 
     @abc.abstractmethod
     def update(self, noise: Noise, state: Arrays, counts: Array, capacity: int) -> tuple[Arrays, Array]:
-        """A Markov step for the state, and then log-weights. `capacity` bounds the number of rows."""
+        """A Markov step for the state, and then log-weights. `capacity` bounds a device's rows."""
 
     @abc.abstractmethod
     def sample_prior(self, n_components: int) -> Weights:

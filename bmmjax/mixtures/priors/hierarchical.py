@@ -12,6 +12,7 @@ from bmmjax.mixtures.kernels.base import Arrays
 from bmmjax.mixtures.priors import base
 from bmmjax.mixtures.priors.base import Proposals, WeightPrior, Weights
 from bmmjax.mixtures.sites import sample_log_gamma
+from bmmjax.numerics import shards
 from bmmjax.numerics.noise import Noise
 
 
@@ -21,13 +22,17 @@ def log_rising_from_log(log_x: Array, count: Array) -> Array:
 
 
 def draw_tables(noise: Noise, counts: Array, mass: Array, capacity: int) -> Array:
-    """The tables that each cell's customers open in a Chinese restaurant with that `mass`."""
-    ends, customer = jnp.cumsum(counts.ravel()), jnp.arange(capacity)
-    cell = jnp.cumsum(jnp.zeros(capacity, int).at[ends.astype(int)].add(1, mode="drop"))
+    """The tables that each cell's customers open in a Chinese restaurant with that `mass`.
+
+    The customers stand in one line, cell after cell, and each device seats `capacity` of them.
+    """
+    ends, customer = jnp.cumsum(counts.ravel()) - shards.position() * capacity, jnp.arange(capacity)
+    cell = jnp.cumsum(jnp.zeros(capacity, int).at[jnp.maximum(ends, 0).astype(int)].add(1, mode="drop"))
     earlier = customer - (ends - counts.ravel()).at[cell].get(mode="clip")
     own_mass = jnp.broadcast_to(mass, counts.shape).ravel().at[cell].get(mode="clip")
-    opens = noise.uniform((capacity,)) * (own_mass + earlier) <= own_mass
-    return jax.ops.segment_sum(opens.astype(counts.dtype), cell, counts.size).reshape(counts.shape)
+    opens = shards.for_rows(noise).uniform((capacity,)) * (own_mass + earlier) <= own_mass
+    tables = jax.ops.segment_sum(opens.astype(counts.dtype), cell, counts.size)
+    return shards.total(tables.reshape(counts.shape))
 
 
 @dataclasses.dataclass(frozen=True)
