@@ -44,6 +44,7 @@ def test_log_prob_samples_and_moments_agree_with_scipy():
     np.testing.assert_allclose((draws[:, None] == h).mean(axis=0), pmf, atol=0.008)
 
 
+@pytest.mark.slow
 def test_a_users_own_regression_runs_under_nuts_in_single_precision():
     generator = np.random.default_rng(0)
     x = generator.normal(size=150)
@@ -83,6 +84,7 @@ def test_frequency_weights_repeat_rows():
     np.testing.assert_allclose(weighted, repeated, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_nuts_and_the_estimator_agree_on_a_new_rate():
     h = simulate(1, np.full(60, 25), [0.65, 0.35], [0.12, 0.65], [0.04, 0.04])
     draws, new = run_nuts(mixture_model, h, 25, draws=1500), np.array([0, 9, 21])[:, None, None]

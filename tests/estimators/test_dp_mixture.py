@@ -145,6 +145,7 @@ def test_chains_that_disagree_run_longer_and_then_warn():
     assert (fitted.n_iter_, fitted.converged_) == (16, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -157,6 +158,7 @@ def test_other_priors(options):
     assert DPMixture(**options, **QUICK).fit(X).labels_.tolist() == TRUTH.tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "tolerance"), [("nuts", 0.04), ("svi", 0.15)])
 def test_gradient_methods_agree_with_gibbs_on_the_predictive_density(method, tolerance):
     x, grid = np.round(X[::6, 0]), np.linspace(-2, 12, 15)  # rounded, so that the cell variance matters
@@ -189,12 +191,14 @@ def test_bad_input(x, options, message):
         DPMixture(**options).fit(x)
 
 
+@pytest.mark.slow
 def test_many_small_clusters_beside_a_column_of_noise():
     truth = np.arange(240) % 12
     x = np.c_[30 * truth, 0 * truth] + np.random.default_rng(0).normal(size=(240, 2))
     assert adjusted_rand_score(truth, DPMixture(**QUICK).fit(x).labels_) > 0.98
 
 
+@pytest.mark.slow
 def test_wide_tables_finish_with_several_chains_at_once():
     """Stacks of this size can hang jaxlib's LAPACK calls when two threads make them."""
     x = np.random.default_rng(0).normal(size=(100, 30))

@@ -52,6 +52,7 @@ def assert_matches(draws, partitions, posterior):
     np.testing.assert_allclose((draws[:, None] == draws[..., None]).mean(0), together, atol=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("split_merge", [True, False], ids=["split-merge", "gibbs alone"])
 @pytest.mark.parametrize("name", PRIORS)
 def test_every_prior(name, split_merge):
@@ -60,6 +61,7 @@ def test_every_prior(name, split_merge):
     assert_matches(draws, *exact.exact_posterior(X[:, :1], known_marginal, formula, 4, groups))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "size"), [("dirichlet process", 5), ("hierarchical", 4)])
 def test_split_merge_is_exact_without_the_label_draw(name, size, monkeypatch):
     def keep_labels(noise, kernel, parameters, rows, labels):
@@ -71,6 +73,7 @@ def test_split_merge_is_exact_without_the_label_draw(name, size, monkeypatch):
     assert_matches(draws, *exact.exact_posterior(X[:, :1], known_marginal, formula, size, groups))
 
 
+@pytest.mark.slow
 def test_full_covariances_with_rounding():
     kernel, variance = exact.frozen(mixtures.FullNormal(2)), np.array([0.3, 0.05])
     draws = label_draws(X, gibbs.Sampler(kernel, mixtures.FiniteMixture(), 4), cell_variance=variance)
@@ -81,6 +84,7 @@ def test_full_covariances_with_rounding():
     assert_matches(draws, *exact.exact_posterior(X, marginal, exact.finite_mixture, 4, NO_GROUPS))
 
 
+@pytest.mark.slow
 def test_imputed_values_of_the_full_kernel():
     x = np.where(np.isin(np.arange(7), [1, 4, 6])[:, None] & [False, True], np.nan, X)
     draws = label_draws(

@@ -57,6 +57,7 @@ def watched(sites):
     return jnp.array(values, float)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_geweke(name):
     """Sweeps that alternate with new data have the prior as their law, which the model draws directly."""
@@ -127,6 +128,7 @@ def test_the_model_integrates_missing_values_out():
     assert value == pytest.approx(special.logsumexp(terms + log_weights, axis=1).sum())
 
 
+@pytest.mark.slow
 def test_gibbs_as_a_numpyro_kernel_with_vectorised_chains():
     truth = np.arange(1500) % 2
     x = (2.0 * truth - 1 + np.random.default_rng(0).normal(0, 0.1, 1500))[:, None]

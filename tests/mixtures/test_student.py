@@ -42,6 +42,7 @@ def test_many_gammas(shape):
     assert stats.kstest(np.ravel(draws), stats.gamma(shape).cdf).pvalue > 0.001
 
 
+@pytest.mark.slow
 def test_a_plain_mixture_learns_its_tails():
     x = 0.2 * np.random.default_rng(0).standard_t(2, (1000, 1)) + np.repeat([[-1], [1]], 500, axis=0)
     mcmc = MCMC(mixtures.Gibbs(), num_warmup=300, num_samples=200, progress_bar=False)
