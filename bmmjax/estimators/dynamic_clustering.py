@@ -5,9 +5,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sklearn.utils.validation import check_is_fitted
 
-from bmmjax.dynamic.estimates import estimate, normalise
+from bmmjax.dynamic.estimates import estimate
 from bmmjax.dynamic.gibbs import Sampler
 from bmmjax.dynamic.lineage import name_clusters
 from bmmjax.dynamic.panel import visits_made
@@ -15,13 +14,11 @@ from bmmjax.dynamic.prior import Telescopic
 from bmmjax.estimators import mixture_options as options
 from bmmjax.estimators.cluster_sums import describe_clusters
 from bmmjax.estimators.fitted_repr import FittedRepr, counted
-from bmmjax.estimators.panel_input import Layout, Visits, check_for_fitting, learn_panel_encoding, read_visits
-from bmmjax.estimators.panel_results import PanelResults
-from bmmjax.estimators.panel_times import name_rows
+from bmmjax.estimators.panel_input import Layout, check_for_fitting, learn_panel_encoding, read_visits
+from bmmjax.estimators.panel_predictions import PanelPredictions
 from bmmjax.estimators.placement import on_device
 from bmmjax.estimators.shared_tables import gaps_anywhere, share_visits
 from bmmjax.estimators.table_encoding import Encoding
-from bmmjax.estimators.waic import waic_table, waic_terms
 from bmmjax.numerics.checks import choice
 from bmmjax.numerics.devices import device_name
 from bmmjax.runs import panel_predictive, processes
@@ -31,7 +28,7 @@ _KEPT_DRAWS = 100
 
 
 @on_device
-class DynamicClustering(FittedRepr, PanelResults):
+class DynamicClustering(FittedRepr, PanelPredictions):
     """One partition of the subjects at each time, in which who was with whom carries forward.
 
     The model is the telescopic hierarchical Dirichlet process: a subject's cluster depends on its cluster
@@ -198,10 +195,6 @@ class DynamicClustering(FittedRepr, PanelResults):
         self._names = name_clusters(np.array(labels), self._known())
         self.labels_ = self._named(labels, self.observed_.index)
 
-    def _named(self, labels: list[NDArray], subjects: pd.Index) -> pd.DataFrame:
-        named = [names[own] for names, own in zip(self._names, labels, strict=True)]
-        return pd.DataFrame(np.transpose(named), subjects, self.observed_.columns)
-
     def _describe(self, x: NDArray, own: NDArray) -> pd.DataFrame:
         """x holds the subjects at the positions `own`."""
         seen, times = self.observed_.to_numpy(), self.labels_.columns
@@ -214,89 +207,3 @@ class DynamicClustering(FittedRepr, PanelResults):
         return table.assign(
             share=table["size"] / table["size"].groupby(level=0, observed=True).transform("sum")
         )
-
-    def _encode(self, X: Any) -> tuple[NDArray, Visits]:
-        """Any subjects, at the fitted times."""
-        check_is_fitted(self)
-        columns, times = self._encoding.columns, self.labels_.columns
-        if isinstance(X, pd.DataFrame):
-            visits = read_visits(X, self._layout, columns.used)
-            positions = times.get_indexer(visits.times)[visits.time]
-            if (is_new := positions < 0).any():
-                raise ValueError(
-                    f"Time {visits.times[visits.time[is_new][0]]} in {name_rows(X.index, is_new)} is not "
-                    "a fitted time, and each time has clusters of its own. Drop the rows, or fit again."
-                )
-        else:
-            visits = read_visits(X, self._layout._replace(period=None), None)
-            if (len(visits.times), visits.features.shape[1]) != (len(times), len(columns.columns)):
-                raise ValueError(
-                    f"X has shape {np.shape(X)}, but must be subjects × {len(times)} times × "
-                    f"{len(columns.columns)} features. Use NaN for missed visits."
-                )
-            visits, positions = (
-                visits._replace(features=visits.features.set_axis(columns.columns, axis=1)),
-                visits.time,
-            )
-        visits = visits._replace(time=positions, times=times)
-        return self._encoding.encode(visits), visits
-
-    def _cluster_probabilities(self, X: Any) -> tuple[list[NDArray], pd.Index]:
-        x, visits = self._encode(X)
-        result = [np.empty((len(x), len(names))) for names in self._names]
-        for some, _, probabilities in panel_predictive.follow(self._chains, x):
-            for t, shares in enumerate(self._shares):
-                result[t][some] = normalise(np.tensordot(probabilities[:, t], shares, ([0, 1], [0, 1])))
-        return result, visits.subjects
-
-    def predict_proba(self, X: Any) -> pd.DataFrame:
-        """Like `probabilities_`, for new subjects, given that they start no new cluster."""
-        return self._probability_table(*self._cluster_probabilities(X))
-
-    def predict(self, X: Any) -> pd.DataFrame:
-        """Like `labels_`, for new subjects at the fitted times. They may have missed any of those."""
-        probabilities, subjects = self._cluster_probabilities(X)
-        return self._named([own.argmax(axis=1) for own in probabilities], subjects)
-
-    def impute(self, X: Any) -> pd.DataFrame:
-        """X's subjects at every fitted time. Missing numbers get their mean, and categories their mode."""
-        x, visits = self._encode(X)
-        columns = self._encoding.columns
-        table = self._encoding.decode(
-            panel_predictive.fill(self._chains, x, list(map(len, columns.levels.values())))
-        )
-        # The round trip through standard scores would change the last digits of what was given.
-        given = (
-            visits.features[columns.numeric].astype(float).groupby(visits.subject * x.shape[1] + visits.time)
-        )
-        table.update(given.mean())
-        for name, value in columns.constants.items():
-            table[name] = value
-        return table[columns.columns].set_axis(pd.MultiIndex.from_product([visits.subjects, visits.times]))
-
-    def _log_jacobian(self, x: NDArray) -> NDArray:
-        return self._encoding.columns.log_jacobian(x.reshape(-1, x.shape[2])).reshape(x.shape[:2]).sum(axis=1)
-
-    def _pointwise(self, x: NDArray) -> tuple[NDArray, NDArray]:
-        """Each subject's log predictive density in the user's units, and its variance over the draws."""
-        fit, penalty = np.concatenate(
-            [waic_terms(own) for _, own, _ in panel_predictive.follow(self._chains, x)], axis=1
-        )
-        return fit + self._log_jacobian(x), penalty
-
-    def score_samples(self, X: Any) -> pd.Series:
-        """The log posterior predictive density of all of each subject's values, in their own units."""
-        x, visits = self._encode(X)
-        return pd.Series(self._pointwise(x)[0], visits.subjects, name="log_density")
-
-    def score(self, X: Any, y: Any = None) -> float:
-        return float(self.score_samples(X).mean())
-
-    def waic(self, X: Any) -> pd.Series:
-        """On the training panel X, by subject: `waic` = −2 `elpd`, its `standard_error`, and `p_waic`."""
-        x, _ = self._encode(X)
-        if not np.array_equal(~np.isnan(x).all(axis=2), self.observed_):
-            raise ValueError(
-                "X does not have the visits of the training panel. For other subjects, use score."
-            )
-        return waic_table(*self._pointwise(x))

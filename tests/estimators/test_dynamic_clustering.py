@@ -29,7 +29,7 @@ def long(x):
 
 
 def mean_ari(labels, truth=TRUTH):
-    return np.mean([adjusted_rand_score(a, b) for a, b in zip(np.transpose(labels), truth.T, strict=True)])
+    return np.mean([adjusted_rand_score(a, b) for a, b in zip(np.asarray(labels).T, truth.T, strict=True)])
 
 
 def fit(frame, **options):
@@ -130,6 +130,20 @@ def test_pickling_cloning_and_units(model, frame):
         clone(model).summary()
     trend = 1e12 * frame["date"].dt.month
     assert fit(frame.assign(weight=1e7 * frame["weight"] + trend)).labels_.equals(model.labels_)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_continuum_of_lasting_levels_is_blurred(model):
+    generator = np.random.default_rng(0)
+    x = generator.normal(size=(120, 1, 2)) + 0.1 * generator.normal(size=(120, 10, 2))
+    fine, coarse = (
+        DynamicClustering(coarsen=own, n_sweeps=300, max_sweeps=300).fit(x) for own in (False, True)
+    )
+    assert not model.blur_.any()
+    assert not fine.blur_.any()
+    assert (coarse.blur_ > 0.1).all()
+    assert coarse.n_clusters_.mean() < 0.8 * fine.n_clusters_.mean()
 
 
 def test_outliers_stay_in_their_clusters():
