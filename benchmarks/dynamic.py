@@ -34,7 +34,7 @@ def read_scenario(data, name):
 
 def mean_ari(labels, truth, x):
     """Over the times, on the visits that took place."""
-    times = zip(np.transpose(labels), np.transpose(truth), ~np.isnan(x).all(axis=2).T, strict=True)
+    times = zip(np.asarray(labels).T, np.asarray(truth).T, ~np.isnan(x).all(axis=2).T, strict=True)
     return np.mean([adjusted_rand(a[seen], b[seen]) for a, b, seen in times])
 
 
@@ -53,15 +53,20 @@ def mixture_a_time(x):
 
 
 def pooled_markov_model(x, truth):
-    """With the true number of clusters, and the best of three starts. It skips missed visits."""
+    """With the best number of states, and the likeliest of three starts. It skips missed visits."""
     from hmmlearn.hmm import GaussianHMM
 
-    seen, labels = ~np.isnan(x).any(axis=2), np.zeros(x.shape[:2], int)
+    seen = ~np.isnan(x).any(axis=2)
     visits = x[seen], seen.sum(axis=1)[seen.any(axis=1)]
-    size = max(len(np.unique(own)) for own in truth.T)
-    fits = [GaussianHMM(size, "full", n_iter=100, random_state=seed).fit(*visits) for seed in range(3)]
-    labels[seen] = max(fits, key=lambda fit: fit.score(*visits)).predict_proba(*visits).argmax(axis=1)
-    return labels
+
+    def with_states(size):
+        options, labels = {"transmat_prior": 1.01, "n_iter": 50}, np.zeros(x.shape[:2], int)
+        fits = [GaussianHMM(size, "full", random_state=seed, **options).fit(*visits) for seed in range(3)]
+        labels[seen] = max(fits, key=lambda fit: fit.score(*visits)).predict_proba(*visits).argmax(axis=1)
+        return labels
+
+    most = max(len(np.unique(own)) for own in truth.T)
+    return max(map(with_states, range(2, 2 * most)), key=lambda labels: mean_ari(labels, truth, x))
 
 
 def accuracy(data, seeds):
