@@ -53,7 +53,7 @@ def mixture_a_time(x):
 
 
 def pooled_markov_model(x, truth):
-    """With the best number of states, and the likeliest of three starts. It skips missed visits."""
+    """With the best number of states, and the likelier of two starts. It skips missed visits."""
     from hmmlearn.hmm import GaussianHMM
 
     seen = ~np.isnan(x).any(axis=2)
@@ -61,12 +61,12 @@ def pooled_markov_model(x, truth):
 
     def with_states(size):
         options, labels = {"transmat_prior": 1.01, "n_iter": 50}, np.zeros(x.shape[:2], int)
-        fits = [GaussianHMM(size, "full", random_state=seed, **options).fit(*visits) for seed in range(3)]
+        fits = [GaussianHMM(size, "full", random_state=seed, **options).fit(*visits) for seed in range(2)]
         labels[seen] = max(fits, key=lambda fit: fit.score(*visits)).predict_proba(*visits).argmax(axis=1)
         return labels
 
     most = max(len(np.unique(own)) for own in truth.T)
-    return max(map(with_states, range(2, 2 * most)), key=lambda labels: mean_ari(labels, truth, x))
+    return max(map(with_states, range(2, most + 2)), key=lambda labels: mean_ari(labels, truth, x))
 
 
 def accuracy(data, seeds):

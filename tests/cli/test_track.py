@@ -9,7 +9,8 @@ def test_track_a_file_of_dates(command, tmp_path):
     days = [
         f"{day}.{number + 8}.2024" for day, number in zip(generator.integers(1, 29, 600), month, strict=True)
     ]
-    table = pd.DataFrame({"person": person, "seen": days, "level": generator.normal(30 * truth).round(3)})
+    level = 12 * truth + generator.normal(size=600).clip(-3, 3)
+    table = pd.DataFrame({"person": person, "seen": days, "level": level.round(3)})
     table.drop(index=11).sample(frac=1, random_state=0).to_csv(
         tmp_path / "in.csv", sep=";", decimal=",", index=False
     )
