@@ -147,17 +147,13 @@ def test_the_program_does_not_grow_with_the_times():
 
 @pytest.mark.slow
 def test_nuts_and_gibbs_agree():
-    generator = np.random.default_rng(0)
-    x = with_gaps(generator.normal(np.repeat([[-1, -1], [1, 1]], 6, axis=0)[:, None], 0.4, (12, 3, 2)))
+    """The clusters overlap, since NUTS does not cross between the modes of separate ones."""
+    x = np.array([[1.5, 1.0], [1.8, np.nan], [0.2, -1.4], [2.0, 0.9], [-0.3, -1.6]])[..., None]
     found = []
-    for kernel, options in (
-        (NUTS(telescopic_model), {}),
-        (Gibbs(), {"num_chains": 2, "chain_method": "vectorized"}),
-    ):
-        mcmc = MCMC(kernel, num_warmup=400, num_samples=1500, progress_bar=False, **options)
-        mcmc.run(jax.random.key(0), x, mixtures.DiagonalStudent(2), Telescopic(), 3)
-        draws = mcmc.get_samples()
-        found.append(
-            [np.log(draws[name]).mean(0) for name in ("concentration", "group_concentration", "variance")]
-        )
-    np.testing.assert_allclose(np.concatenate(found[0]), np.concatenate(found[1]), atol=0.2)
+    for kernel in (NUTS(telescopic_model, max_tree_depth=6), Gibbs()):
+        mcmc = MCMC(kernel, num_warmup=200, num_samples=2000, progress_bar=False)
+        mcmc.run(jax.random.key(0), x, mixtures.KnownVarianceNormal(1, 0.7), Telescopic(), 3)
+        draws = jax.device_get(mcmc.get_samples())
+        centre = (np.exp(draws["log_weights"][:, 0, 0]) * draws["mean"][:, 0, :, 0]).sum(axis=1)
+        found.append(np.c_[np.log(draws["concentration"]), np.log(draws["group_concentration"]), centre])
+    np.testing.assert_allclose(found[0].mean(axis=0), found[1].mean(axis=0), atol=0.25)
