@@ -64,7 +64,8 @@ def watched(sites):
     return jnp.array(values, float)
 
 
-@pytest.mark.parametrize("name", ["full", pytest.param("mixed", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["full", "mixed"])
 def test_geweke(name):
     """Sweeps that alternate with new data keep the prior as their law, which the model draws directly.
 
