@@ -62,7 +62,7 @@ def markov_model(inputs, _=None):
 
 
 def sequences(inputs):
-    return inputs.panel[["u", "v"]], inputs.panel.groupby("subject").size()
+    return inputs.panel[["u", "v"]].to_numpy(), inputs.panel.groupby("subject").size().to_numpy()
 
 
 def figure(draw):

@@ -5,7 +5,6 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.special import logsumexp
 from sklearn.base import ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
@@ -16,6 +15,7 @@ from bmmjax.estimators.mixture_base import MixtureEstimator
 from bmmjax.estimators.placement import on_device
 from bmmjax.estimators.shared_tables import all_rows, representatives
 from bmmjax.estimators.table_encoding import as_frame, learn_encoding
+from bmmjax.estimators.waic import waic_table, waic_terms
 from bmmjax.numerics.checks import make_seed, proportion, whole_number
 from bmmjax.runs import predictive
 
@@ -174,15 +174,10 @@ class DPMixture(ClusterMixin, FittedRepr, MixtureEstimator):
         x, positions = self._encode(X, groups)
         if len(x) != len(self.labels_):
             raise ValueError(f"X is not the {len(self.labels_):,} training rows. For other rows, use score.")
-        fit, penalty = self._encoding.log_jacobian(x), np.empty(len(x))
+        fit, penalty = np.empty((2, len(x)))
         for rows, values in predictive.draw_log_densities(self._run, x, positions):
-            fit[rows] += logsumexp(values, axis=0) - np.log(len(values))
-            penalty[rows] = values.var(axis=0, ddof=1)
-        elpd = fit - penalty
-        error = np.sqrt(len(x) * elpd.var())
-        return pd.Series(
-            {"waic": -2 * elpd.sum(), "elpd": elpd.sum(), "standard_error": error, "p_waic": penalty.sum()}
-        )
+            fit[rows], penalty[rows] = waic_terms(values)
+        return waic_table(fit + self._encoding.log_jacobian(x), penalty)
 
     def sample(self, n_samples: int = 1, *, group: Any = None, random_state: Any = None) -> Any:
         """New rows from the posterior predictive: a data frame if the fit had one, else an array."""

@@ -6,8 +6,6 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.optimize.elementwise import find_root
-from scipy.special import stdtr, stdtrit
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
@@ -19,6 +17,7 @@ from bmmjax.estimators.placement import on_device
 from bmmjax.estimators.shared_tables import all_rows, representatives
 from bmmjax.estimators.table_encoding import as_frame, learn_encoding
 from bmmjax.numerics.checks import proportion
+from bmmjax.numerics.quantiles import student_mixture_quantile
 from bmmjax.runs import predictive
 
 _TARGET = "<y>"
@@ -33,27 +32,6 @@ def _with_target(frame: pd.DataFrame, y: Any) -> pd.DataFrame:
             f"{checks.row_namer(y)(is_finite.argmin())}, y is missing or infinite. Drop the row."
         )
     return pd.concat([pd.Series(values, frame.index, name=_TARGET), frame], axis=1)
-
-
-def _quantile(weights: NDArray, location: NDArray, scale: NDArray, df: NDArray, level: float) -> NDArray:
-    """Of mixtures of Student's t, one a column."""
-    term, row = np.nonzero(weights > 1e-4 * min(level, 1 - level) / len(weights))
-    weights, location, scale, df = (part[term, row] for part in (weights, location, scale, df))
-    n_rows = row.max() + 1
-    mean = np.bincount(row, weights * location)
-    # No term's quantile is further out than that of the heaviest tail.
-    reach = np.zeros(n_rows)
-    np.maximum.at(reach, row, np.abs(location - mean[row]) + scale * (0.1 + abs(stdtrit(df.min(), level))))
-
-    def excess(point: NDArray, rows: NDArray) -> NDArray:
-        at = np.full(n_rows, np.nan)
-        at[rows] = point
-        own = ~np.isnan(at[row])
-        below = weights[own] * stdtr(df[own], (at[row[own]] - location[own]) / scale[own])
-        return np.bincount(row[own], below, n_rows)[rows] - level
-
-    tolerances = {"fatol": 1e-4 * min(level, 1 - level)}
-    return find_root(excess, (mean - reach, mean + reach), args=(np.arange(n_rows),), tolerances=tolerances).x
 
 
 @on_device
@@ -131,7 +109,9 @@ class DPMixtureRegressor(RegressorMixin, FittedRepr, MixtureEstimator):
         x = self._frame(X).pipe(self._encoding.encode)
         result = np.empty((len(x), len(levels)))
         for rows, weights, (location, scale, df) in self._conditionals(x, groups):
-            result[rows] = np.transpose([_quantile(weights, location, scale, df, level) for level in levels])
+            result[rows] = np.transpose(
+                [student_mixture_quantile(weights, location, scale, df, level) for level in levels]
+            )
         return self._in_units(result)
 
     def log_density(self, X: Any, y: Any, *, groups: Any = None) -> NDArray:

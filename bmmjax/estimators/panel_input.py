@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bmmjax.estimators.panel_times import bin_times, name_rows, read_times, refuse_thin_times
-from bmmjax.estimators.table_encoding import _LEAST_CELL_VARIANCE, Encoding, as_frame, learn_encoding
+from bmmjax.estimators.table_encoding import LEAST_CELL_VARIANCE, Encoding, as_frame, learn_encoding
 
 MAX_VISITS = 20_000_000
 
@@ -166,6 +166,6 @@ def learn_panel_encoding(visits: Visits, by_name: bool) -> PanelEncoding:
         centres[:, j], spread[j] = _centres_and_spread(x[..., j])
     scale = pooled.scale * spread[: len(pooled.numeric)]
     # The floor belongs to the new scale. On that of a steep trend it would swamp the clusters.
-    floor = np.minimum(pooled.cell_variance, _LEAST_CELL_VARIANCE)
+    floor = np.minimum(pooled.cell_variance, LEAST_CELL_VARIANCE)
     variance = (pooled.cell_variance - floor) / spread**2 + floor
     return PanelEncoding(pooled._replace(scale=scale, cell_variance=variance), centres / spread)

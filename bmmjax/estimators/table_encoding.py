@@ -11,7 +11,7 @@ from bmmjax.estimators.count_checks import row_namer
 
 MAX_LEVELS = 200
 # Keeps the covariance of two identical columns clear of singular.
-_LEAST_CELL_VARIANCE = 1e-7
+LEAST_CELL_VARIANCE = 1e-7
 # In standard deviations. Beyond it, sums of squares would lose a cluster's own spread.
 _WIDEST_RANGE = 3e4
 
@@ -157,7 +157,7 @@ def _scaling(column: pd.Series, is_strict: bool) -> tuple[float, float, float] |
     return (
         centre,
         scale,
-        min(np.median(np.diff(distinct) / scale), _WIDEST_RANGE) ** 2 / 12 + _LEAST_CELL_VARIANCE,
+        min(np.median(np.diff(distinct) / scale), _WIDEST_RANGE) ** 2 / 12 + LEAST_CELL_VARIANCE,
     )
 
 

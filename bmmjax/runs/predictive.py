@@ -19,7 +19,8 @@ from bmmjax.runs.draws import Draws, Run
 
 _TERMS_A_CALL = 256
 _FEW_ROWS, _MANY_ROWS = 8, 512
-_DRAWS, _FEWEST_DRAWS, _TERMS = 400, 40, 2048
+_DRAWS, _FEWEST_DRAWS = 400, 40
+_TERMS, _TERMS_OF_MANY_ROWS, _SHARP_ROWS = 2048, 480, 5000
 
 POOLED, NEW_GROUP = -2, -1
 """Positions after the groups' own: the training rows taken together, and a group that was not among them."""
@@ -34,9 +35,10 @@ class Terms(NamedTuple):
 
 
 def thinned(run: Run) -> Draws:
-    """The draws that predictions use. Where each has many clusters, fewer are enough."""
+    """The draws that predictions use. Where each has many clusters or rows, fewer are enough."""
     clusters = run.draws.traces()["n_clusters"].mean() + 1
-    return run.draws.flat(int(np.clip(_TERMS / clusters, _FEWEST_DRAWS, _DRAWS)))
+    terms = _TERMS if run.draws.labels.shape[-1] < _SHARP_ROWS else _TERMS_OF_MANY_ROWS
+    return run.draws.flat(int(np.clip(terms / clusters, _FEWEST_DRAWS, _DRAWS)))
 
 
 def group_log_weights(run: Run, draws: Draws) -> NDArray:

@@ -56,6 +56,30 @@ def _whiten(mean: Array, covariance: Array, values: Array, observed: Array) -> t
     return whitening, whitening @ (values - mean[..., None]), log_determinant
 
 
+def _deviance(mean: Array, root: Array, values: Array, observed: Array) -> Array:
+    """The squared distance plus the log-determinant, as (atoms, rows), for rows that share `observed`."""
+    _, white, log_determinant = _whiten(mean, _gram(jnp.swapaxes(invert_lower(root), 1, 2)), values, observed)
+    return (white**2).sum(1) + log_determinant[:, None]
+
+
+@jax.custom_jvp
+def _deviance_of_any_rows(mean: Array, root: Array, values: Array, observed: Array) -> Array:
+    distance = ((root @ (values - mean[..., None])) ** 2).sum(1)
+    block = Block(values, observed, values)
+    return jnp.add(*marginalise(mean, _gram(root), block, distance, -2 * log_diagonal(root)))
+
+
+@_deviance_of_any_rows.defjvp
+def _a_row_at_a_time(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    """The loops of `marginalise` have no fixed length, so they cannot be differentiated in reverse."""
+
+    def of_rows(mean: Array, root: Array, values: Array) -> Array:
+        rows = values.T[..., None], primals[3].T[..., None]
+        return lax.map(lambda row: _deviance(mean, root, *row), rows)[..., 0].T
+
+    return jax.jvp(of_rows, primals[:3], tangents[:3])
+
+
 @dataclasses.dataclass(frozen=True)
 class FullNormal(NumericKernel):
     """Normal rows of `columns` numbers. Each cluster has a covariance matrix of its own.
@@ -223,17 +247,9 @@ class FullNormal(NumericKernel):
         if not self.incomplete:
             return super().log_density(atoms, block)
 
-        root = atoms["root"]
-        means, covariances = atoms["mean"], _gram(jnp.swapaxes(invert_lower(root), 1, 2))
-
-        def of_pattern(rows: tuple[Array, Array]) -> Array:
-            _, white, log_determinant = _whiten(means, covariances, *rows)
-            return (white**2).sum(1) + log_determinant[:, None] + rows[1].sum() * _LOG_2PI
-
-        if block.observed.shape[1] == 1:
-            deviance = of_pattern(block[:2])
-        else:
-            deviance = lax.map(of_pattern, (block.values.T[..., None], block.observed.T[..., None]))[..., 0].T
+        mean, root = atoms["mean"], atoms["root"]
+        measure = _deviance if block.observed.shape[1] == 1 else _deviance_of_any_rows
+        deviance = measure(mean, root, block.values, block.observed) + block.observed.sum(0) * _LOG_2PI
         return -(deviance + (root**2).sum(1) @ block.variance) / 2
 
     def _standardised_gaps(self, atoms: Arrays, block: Block, labels: Array) -> tuple[Array, Array]:
