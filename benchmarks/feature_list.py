@@ -10,6 +10,7 @@ import scipy.io
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.mixture import BayesianGaussianMixture
+from threadpoolctl import threadpool_limits
 
 import bmmjax
 from benchmarks import harness, peers
@@ -58,7 +59,8 @@ def regression_forest(inputs, _=None):
 def markov_model(inputs, _=None):
     from hmmlearn.hmm import GaussianHMM
 
-    return GaussianHMM(3, "full", n_iter=100, random_state=0).fit(*sequences(inputs))
+    with threadpool_limits(1):  # its many tiny products are far slower on two threads
+        return GaussianHMM(3, "full", implementation="scaling", random_state=0).fit(*sequences(inputs))
 
 
 def sequences(inputs):

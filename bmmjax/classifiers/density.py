@@ -12,8 +12,8 @@ from bmmjax.classifiers.class_mixtures import ClassMixtures, Schedule, fit_class
 from bmmjax.classifiers.training import Training
 from bmmjax.mixtures.gibbs import Sampler
 
-_MOST_FULL_COLUMNS = 64
-_TRUNCATIONS = (8, 12, 16, 24, 32, 48)
+_FEW_COLUMNS, _MOST_FULL_COLUMNS = 24, 64
+_TRUNCATIONS = (4, 8, 12, 16, 24, 32, 48)
 _ADDED_VARIANCE = 0.01  # keeps a component from collapsing onto ties
 
 
@@ -112,8 +112,13 @@ def make_sampler(training: Training, settings: Settings) -> Sampler:
     normal = normal_kernel(width, _MOST_FULL_COLUMNS)
     if settings.variance is not None:
         normal = mixtures.KnownVarianceNormal(width, settings.variance)
-    # The cut points are not squares of round numbers, so that the folds of a table fall between the same.
-    size = settings.n_components or max(h for h in _TRUNCATIONS if h == 8 or 0.77 * h * h <= sizes.max())
+    # Full covariances are dear, and need about as many rows as columns. The cut points are not round
+    # numbers, so that the folds of a table fall between the same ones.
+    rows_each = 1.17 * width if isinstance(normal, mixtures.FullNormal) and width > _FEW_COLUMNS else 0
+    fitting = [
+        h for h in _TRUNCATIONS if (h <= 8 or 0.77 * h * h <= sizes.max()) and h * rows_each <= sizes.max()
+    ]
+    size = settings.n_components or max(fitting, default=_TRUNCATIONS[0])
     prior = mixtures.OneMixtureAClass(settings.concentration, classes=len(sizes))
     return Sampler(make_kernel(normal, training), prior, size, split_merge=False)
 

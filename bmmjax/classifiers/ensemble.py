@@ -21,7 +21,7 @@ from bmmjax.classifiers.density import (
 )
 from bmmjax.classifiers.local_mixture import LocalMixture, fit_local_mixture
 from bmmjax.classifiers.scales import Ranks, learn_ranks
-from bmmjax.classifiers.training import Training, class_shares, spans
+from bmmjax.classifiers.training import Training, class_shares, sample_weights, spans
 from bmmjax.numerics.devices import current_device
 from bmmjax.numerics.runtime import double_precision, make_room_for_programs
 
@@ -172,6 +172,9 @@ def fit_classifier(
     )
     log_posteriors = [fit.left_out, classifier._posterior(smooth_left_out), local_left_out]
     evidence = pool.gather(log_posteriors, ratios, training.x[scored], classifier.log_shares)
-    weights, left_out = pool.fit_pool(evidence, training.y[scored], classifier.log_shares, generators[3])
+    counts = sample_weights(training.y[scored], training.class_sizes)
+    weights, left_out = pool.fit_pool(
+        evidence, training.y[scored], counts, classifier.log_shares, generators[3]
+    )
     members = Members(scales, smooth, local, columns, weights)
     return Fit(fit.classifier._replace(members=members), left_out, fit.components)

@@ -16,9 +16,9 @@ import optax
 from jax import Array, lax
 from numpy.typing import NDArray
 
-from bmmjax.classifiers.training import Training, by_class, class_shares, spans, stratified_folds
+from bmmjax.classifiers.training import Training, class_shares, first_of_classes, spans, stratified_folds
 from bmmjax.numerics.arrays import AnyArray, bucket, padded, stage
-from bmmjax.numerics.runtime import SHORT_LOOP_OPTIONS
+from bmmjax.numerics.runtime import SWEEP_OPTIONS
 
 _POWER = 8
 _FOLDS, _STEPS, _RATE = 3, 32, 0.3
@@ -73,7 +73,7 @@ def _closeness(query: _Features, reference: _Features, weights: Array, incomplet
     return lax.integer_pow(1 / (1 + own + other - 2 * values @ reference.values.T), _POWER)
 
 
-@functools.partial(jax.jit, static_argnames="incomplete", compiler_options=SHORT_LOOP_OPTIONS)
+@functools.partial(jax.jit, static_argnames="incomplete", compiler_options=SWEEP_OPTIONS)
 def _learn(
     ramps: Ramps, ranks: Array, y: Array, batches: Array, n_rows: Array, offset: Array, incomplete: bool
 ) -> Array:
@@ -102,7 +102,7 @@ def _learn(
     return log_weights(lax.scan(step, (start, optimiser.init(start)), batches)[0][0])
 
 
-@functools.partial(jax.jit, compiler_options=SHORT_LOOP_OPTIONS)
+@functools.partial(jax.jit, compiler_options=SWEEP_OPTIONS)
 def _class_sums(
     ramps: Ramps, weights: Array, ranks: Array, own: Array, tiles: Array, members: Array, n_tiles: int
 ) -> Array:
@@ -167,8 +167,7 @@ def _component_rows(y: NDArray, most: int, generator: np.random.Generator) -> ND
     sizes = np.bincount(y)
     ascending = np.sort(sizes)
     caps = (most - np.cumsum(ascending) + ascending) // np.arange(len(sizes), 0, -1)
-    order = by_class(y, generator)
-    return np.sort(order[np.arange(len(y)) - np.repeat(np.cumsum(sizes) - sizes, sizes) < max(caps.max(), 1)])
+    return first_of_classes(y, np.full(len(sizes), max(caps.max(), 1)), generator)
 
 
 def _learn_log_weights(

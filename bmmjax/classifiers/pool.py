@@ -53,7 +53,9 @@ class Pool(NamedTuple):
         return logits - np.log(np.exp(logits).sum(axis=0))
 
 
-def _fit(evidence: Evidence, y: NDArray, log_shares: NDArray, near: Pool | None = None) -> Pool:
+def _fit(
+    evidence: Evidence, y: NDArray, counts: NDArray, log_shares: NDArray, near: Pool | None = None
+) -> Pool:
     """The search begins `near` another pool, which changes its length and not its end."""
     n_members, n_terms, rows = evidence.n_members, len(evidence.terms), np.arange(len(y))
     flat = evidence.terms.reshape(n_terms, -1)
@@ -74,9 +76,10 @@ def _fit(evidence: Evidence, y: NDArray, log_shares: NDArray, near: Pool | None 
         log_probabilities = pool.log_probabilities(evidence)
         excess = np.exp(log_probabilities)
         excess[y, rows] -= 1
+        excess *= counts
         slopes = np.r_[flat @ excess.ravel(), excess @ evidence.observed]
         slopes[:n_members] *= pool.weights[:n_members]
-        value = np.sum((point / spread) ** 2) / 2 - log_probabilities[y, rows].sum()
+        value = np.sum((point / spread) ** 2) / 2 - log_probabilities[y, rows] @ counts
         return value, (slopes + point / spread**2) * unit
 
     start = np.zeros(len(unit))
@@ -89,12 +92,15 @@ def _fit(evidence: Evidence, y: NDArray, log_shares: NDArray, near: Pool | None 
 
 
 def fit_pool(
-    evidence: Evidence, y: NDArray, log_shares: NDArray, generator: np.random.Generator
+    evidence: Evidence, y: NDArray, counts: NDArray, log_shares: NDArray, generator: np.random.Generator
 ) -> tuple[Pool, NDArray]:
-    """The pool of leave-one-out evidence, and each row's log-probabilities from a pool fitted to others."""
+    """The pool of leave-one-out evidence, and each row's log-probabilities from a pool fitted to others.
+
+    `counts` say how much each row weighs.
+    """
     folds, left_out = stratified_folds(y, _FOLDS, generator), np.empty((len(y), len(log_shares)))
-    whole = _fit(evidence, y, log_shares)
+    whole = _fit(evidence, y, counts, log_shares)
     for is_held in folds == np.unique(folds)[:, None]:
-        pool = _fit(evidence.of_rows(~is_held), y[~is_held], log_shares, whole)
+        pool = _fit(evidence.of_rows(~is_held), y[~is_held], counts[~is_held], log_shares, whole)
         left_out[is_held] = pool.log_probabilities(evidence.of_rows(is_held)).T
     return whole._replace(least_observed=float(np.quantile(evidence.observed, 0.05))), left_out

@@ -5,6 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+_FEWEST_SCORED = 50
+_CHANCE_TIES = 1e-3
+
 
 class Training(NamedTuple):
     x: NDArray  # standard scores and then category codes, with NaN for what is missing
@@ -33,8 +36,40 @@ def by_class(y: NDArray, generator: np.random.Generator) -> NDArray:
 
 
 def stratified_sample(y: NDArray, most: int, generator: np.random.Generator) -> NDArray:
-    size = min(most, len(y))
-    return np.sort(by_class(y, generator)[(2 * np.arange(size) + 1) * len(y) // (2 * size)])
+    """About `most` rows, in which even a rare class has some."""
+    sizes = np.bincount(y)
+    return first_of_classes(
+        y, np.maximum(sizes * most // len(y), min(_FEWEST_SCORED, most // len(sizes) + 1)), generator
+    )
+
+
+def first_of_classes(y: NDArray, counts: NDArray, generator: np.random.Generator) -> NDArray:
+    """Random rows, up to each class's count."""
+    sizes, order = np.bincount(y), by_class(y, generator)
+    return np.sort(order[np.arange(len(y)) - (np.cumsum(sizes) - sizes)[y[order]] < counts[y[order]]])
+
+
+def sample_weights(y: NDArray, sizes: NDArray) -> NDArray:
+    """What restores the class `sizes` to a sample with the classes y. The mean is 1."""
+    return sizes[y] / np.bincount(y)[y] * len(y) / sizes.sum()
+
+
+def without_copies(x: NDArray, y: NDArray) -> tuple[NDArray, NDArray]:
+    """The rows to fit to, and each row's position among them.
+
+    A copy that stays in while its twin is left out would teach the pool to trust near rows blindly. Rows
+    count as copies only where the columns have too many values for equal rows to arise by chance.
+    """
+    table = np.ascontiguousarray(np.c_[np.nan_to_num(x, nan=np.inf), y])
+    _, firsts, twin = np.unique(
+        table.view(f"V{table[0].nbytes}").ravel(), return_index=True, return_inverse=True
+    )
+    if 1 < len(firsts) < len(x):
+        pairs = len(firsts) * (len(firsts) - 1)
+        counts = (np.unique(column, return_counts=True)[1] for column in table[firsts].T)
+        if pairs * np.prod([(own @ own - len(firsts)) / pairs for own in counts]) < _CHANCE_TIES:
+            return np.sort(firsts), np.argsort(np.argsort(firsts))[twin]
+    return np.arange(len(x)), np.arange(len(x))
 
 
 def stratified_folds(y: NDArray, n_folds: int, generator: np.random.Generator) -> NDArray:

@@ -36,6 +36,8 @@ def _report(model: "DynamicClustering", left_out: list[str], top: int) -> None:
     print(printable(f"Columns: {', '.join(model.feature_names_in_)}"))
     if left_out:
         print(printable(f"Left out, since they look like ids: {', '.join(map(repr, left_out))}"))
+    if model.left_out_:
+        print(printable(f"Left out, since they never change: {', '.join(map(repr, model.left_out_))}"))
     moves, missed = model.moves(), int((~model.observed_).to_numpy().sum())
     alone = moves[~moves["with_cluster"]]
     print(
@@ -90,7 +92,7 @@ def track(
     checkpoint: common.Checkpoint = None,
     top: common.Top = 40,
 ) -> None:
-    """Cluster subjects over time, from a table with one row for each subject and time."""
+    """Cluster subjects over time, from a long table."""
     from bmmjax.estimators.dynamic_clustering import DynamicClustering
     from bmmjax.estimators.panel_input import Layout
     from bmmjax.io.panels import read_panel
@@ -112,7 +114,12 @@ def track(
         frame, left_out, _ = read_panel(file, layout, wanted, decimal)
         common.start_jax(device)
         with common.naming(file):
-            model.fit(frame, subject=subject, time=time)
+            model.fit(
+                frame,
+                subject=subject,
+                time=time,
+                features=frame.columns.drop([subject, time]) if wanted else None,
+            )
     if output is not None:
         write_table(model.to_frame(), output)
     common.save_model(model, save, subject=subject, time=time)

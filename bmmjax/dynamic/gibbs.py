@@ -26,12 +26,13 @@ from bmmjax.mixtures.rows import Rows
 from bmmjax.mixtures.split_merge import split_merge
 from bmmjax.numerics import shards
 from bmmjax.numerics.arrays import select
+from bmmjax.numerics.devices import current_device
 from bmmjax.numerics.noise import Noise
-from bmmjax.numerics.runtime import SHORT_LOOP_OPTIONS
+from bmmjax.numerics.runtime import SWEEP_OPTIONS
+from bmmjax.numerics.triangular import SMALL_STACK
 
 _HELD_SWEEPS = 40
-_VISITS_AT_ONCE = 4096
-_SAFE_STACK = 30_000  # multiplications in one batched LAPACK call; see `numerics.triangular`
+_VISITS_AT_ONCE, _ACCELERATOR_VISITS = 4096, 2**20
 
 
 class Sampler(NamedTuple):
@@ -87,6 +88,13 @@ def _groups(prior: Telescopic, labels: Array) -> Array:
     return jnp.zeros_like(labels) if prior.independent else jnp.pad(labels[:, :-1], ((0, 0), (1, 0), (0, 0)))
 
 
+def _times_at_once(panel: Panel, multiplications: int = 1) -> int:
+    """On a CPU, batched LAPACK calls must stay small; see `numerics.triangular`."""
+    if current_device().platform == "cpu":
+        return min(_VISITS_AT_ONCE // panel.valid.size, SMALL_STACK // multiplications)
+    return _ACCELERATOR_VISITS // panel.valid.size
+
+
 def _split_merge(
     noise: Noise,
     sampler: Sampler,
@@ -114,7 +122,7 @@ def _split_merge(
         return own["shared_log_weights"], partition.labels
 
     times = jnp.arange(0, n_times, 2) + turn % 2
-    most = min(_VISITS_AT_ONCE // panel.valid.size, _SAFE_STACK // (2 * k * kernel.width**3))
+    most = _times_at_once(panel, 2 * k * kernel.width**3)
     shared, moved = map_lanes(noise, move, (jnp.minimum(times, n_times - 1),), most)
     shared = prior_state["shared_log_weights"].at[times].set(shared, mode="drop")
     labels = labels.at[:, times].set(jnp.swapaxes(moved, 0, 1), mode="drop")
@@ -137,7 +145,7 @@ def _draw_parameters(
 
     counts = _count(labels, _groups(prior, labels), panel.followed, layer.n_groups, k)
     seat = functools.partial(layer.tables, capacity=capacity)
-    tables = map_lanes(noise, seat, (prior_state, counts), _VISITS_AT_ONCE // capacity)
+    tables = map_lanes(noise, seat, (prior_state, counts), _times_at_once(panel))
     prior_state, log_weights = layer.given_tables(noise, prior_state, counts, tables)
     atoms = kernel.draw(noise, lax.map(statistics, jnp.arange(labels.shape[1])), hyper)
     return Parameters(hyper, atoms, prior_state, log_weights)
@@ -202,6 +210,6 @@ def sweep(state: State, panel: Panel, tuning: Array | int, sampler: Sampler) -> 
     return State(key, state.sweeps + 1, parameters, _occupancy(panel, new, k), imputed, log_likelihood)
 
 
-@functools.partial(jax.jit, static_argnames="sampler", compiler_options=SHORT_LOOP_OPTIONS)
+@functools.partial(jax.jit, static_argnames="sampler", compiler_options=SWEEP_OPTIONS)
 def advance(state: State, panel: Panel, n_sweeps: int, tuning: int, sampler: Sampler) -> State:
     return lax.fori_loop(0, n_sweeps, lambda _, current: sweep(current, panel, tuning, sampler), state)

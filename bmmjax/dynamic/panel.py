@@ -30,10 +30,10 @@ class Panel(NamedTuple):
 def make_panel(x: NDArray, cell_variance: ArrayLike = 0.0) -> Panel:
     """From (subjects, times, columns), with NaN for what is missing."""
     n_subjects, n_times, width = x.shape
-    rows = make_rows(x.reshape(n_subjects, -1))
+    rows = make_rows(x.reshape(n_subjects, -1), n_times=n_times)
     # Every time pays for the padding, so a single block keeps less of it than a table's does.
     step = max(16, bucket(n_subjects, 16) // 4)
-    used = slice(-(-n_subjects // step) * step)
+    used = slice(-(-n_subjects // step) * step if len(rows.valid) == 1 else None)
     values, observed = (
         a.reshape(len(a), n_times, width, -1)[..., used] for a in (rows.values, rows.observed)
     )

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import column_or_1d, validate_data
 
 from bmmjax.estimators.count_checks import row_namer
-from bmmjax.estimators.table_encoding import as_frame
+from bmmjax.estimators.table_encoding import Encoding, as_frame
 
 MAX_CLASSES = 1000
 _MOST_FRACTIONS = 10
@@ -17,6 +17,12 @@ _MOST_FRACTIONS = 10
 
 def checked_table(estimator: Any, X: Any, is_new: bool) -> Any:
     """A data frame as it is, and anything else as the array that scikit-learn's conventions allow."""
+    if (
+        is_new
+        and isinstance(X, pd.Series)
+        and set(getattr(estimator, "feature_names_in_", [None])) <= set(X.index)
+    ):
+        return X.to_frame().T  # one row of a data frame
     if isinstance(X, pd.DataFrame) or np.ma.isMaskedArray(X):
         return X if isinstance(X, pd.DataFrame) else as_frame(X).to_numpy()
     table = np.asarray(X, object) if isinstance(X, list | tuple) else X
@@ -34,7 +40,8 @@ def encode_labels(y: Any, n_rows: int) -> tuple[NDArray, NDArray]:
         )
     if isinstance(y, list | tuple) and len(set(map(type, y))) > 1:
         y = pd.Series(y, dtype=object)
-    values = y.to_numpy() if isinstance(y, pd.Series) else np.asarray(y)
+    is_mixed = isinstance(y, pd.Series) and "mixed" in pd.api.types.infer_dtype(y)
+    values = np.asarray(y.infer_objects() if isinstance(y, pd.Series) and not is_mixed else y)
     values = values if values.ndim == 1 else column_or_1d(values, warn=True)
     if len(values) != n_rows:
         raise ValueError(f"y has {len(values):,} labels for {n_rows:,} rows. Give one label a row.")
@@ -74,3 +81,20 @@ def class_priors(priors: Any, classes: NDArray) -> NDArray:
             f"{len(classes)} classes, not all 0."
         )
     return weights / weights.sum()
+
+
+def log_unseen(frame: pd.DataFrame, encoding: Encoding, n_trained: int) -> NDArray:
+    """What levels that training never showed add to each row's log-density.
+
+    Each is about as likely as one more row. A number is the less likely, the further it is from the levels.
+    """
+    total = np.zeros(len(frame))
+    for name, levels in encoding.levels.items():
+        is_new = frame[name].notna().to_numpy() & (levels.get_indexer(frame[name].astype(object)) < 0)
+        total -= is_new * np.log1p(n_trained)
+        if is_new.any() and levels.inferred_type in ("integer", "floating"):
+            known = levels.to_numpy(float)
+            values = pd.to_numeric(frame[name][is_new], errors="coerce").to_numpy(float, na_value=np.nan)
+            gaps = np.nan_to_num(np.abs(values[:, None] - known).min(axis=1))
+            total[is_new] -= 2 * np.log1p(gaps / np.ptp(known))
+    return total

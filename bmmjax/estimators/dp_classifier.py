@@ -15,7 +15,13 @@ from bmmjax.classifiers.class_mixtures import Schedule
 from bmmjax.classifiers.density import Settings
 from bmmjax.classifiers.ensemble import fit_classifier
 from bmmjax.classifiers.subclusters import subcluster_of_components
-from bmmjax.classifiers.training import Training, stratified_sample
+from bmmjax.classifiers.training import (
+    Training,
+    class_shares,
+    sample_weights,
+    stratified_sample,
+    without_copies,
+)
 from bmmjax.estimators import class_input, class_tables
 from bmmjax.estimators.cluster_sums import sum_clusters
 from bmmjax.estimators.count_checks import check_same_order
@@ -47,7 +53,7 @@ class DPMixtureClassifier(ClassifierMixin, FittedRepr, TableEstimator):
             standardised by themselves.
         priors: the classes' probabilities where the model will be used: "uniform", one weight a class
             in sorted order, or a mapping. By default they are the training shares.
-        n_components: the truncation of each class's mixture: 8 to 48, by the size of the largest class.
+        n_components: the truncation of each class's mixture: 4 to 48, by the size of the largest class.
         concentration: learned by default, and 0.1 in the paper's model.
         variance: of the paper's kernel, in units of a class's own variance: 0.1 by default.
         n_sweeps: half of them are warm-up. There are 40, 100 and 500 in the three configurations.
@@ -124,22 +130,25 @@ class DPMixtureClassifier(ClassifierMixin, FittedRepr, TableEstimator):
         priors = None if self.priors is None else class_input.class_priors(self.priors, classes)
         encoding = learn_encoding(frame, isinstance(X, pd.DataFrame), is_strict=False)
         most = whole_number(self.max_loo_rows, "max_loo_rows", smallest=100)
-        scored = stratified_sample(codes, most, np.random.default_rng(seed))
-        levels = tuple(map(len, encoding.levels.values()))
-        training = Training(encoding.encode(frame), codes, levels, encoding.cell_variance, scored)
+        x, levels = encoding.encode(frame), tuple(map(len, encoding.levels.values()))
+        kept, twin = without_copies(x, codes) if self.configuration == "pool" else [np.arange(len(x))] * 2
+        scored = stratified_sample(codes[kept], most, np.random.default_rng(seed))
+        training = Training(x[kept], codes[kept], levels, encoding.cell_variance, scored)
         with self._computing(), progress_bar("Sampling", settings.schedule.n_sweeps, self.progress) as tick:
             fit = fit_classifier(training, settings, self.configuration == "pool", seed, tick)
 
         self._classifier, self._encoding, self._seed = fit.classifier, encoding, seed
         self._record_columns(frame.columns)
         self.classes_, self.n_iter_ = classes, settings.schedule.n_sweeps
-        self.class_prior_ = np.exp(fit.classifier.log_shares) if priors is None else priors
+        self.class_prior_ = class_shares(np.bincount(codes)) if priors is None else priors
         self.n_components_ = (
             1 if fit.classifier.density is None else fit.classifier.density.mixtures.mass.shape[2]
         )
-        self._components = fit.components.astype(np.int32)
-        self._sums = sum_clusters(training.x, encoding, fit.components, len(classes) * self.n_components_)
-        self._record_left_out(self._under_priors(fit.left_out), scored, codes[scored])
+        self._components = fit.components[twin].astype(np.int32)
+        self._sums = sum_clusters(x, encoding, self._components, len(classes) * self.n_components_)
+        rows = np.flatnonzero(np.isin(twin, scored))
+        left_out = self._under_priors(fit.left_out)[np.searchsorted(scored, twin[rows])]
+        self._record_left_out(left_out, rows, codes[rows])
         return self
 
     def _headline(self) -> str:
@@ -150,8 +159,9 @@ class DPMixtureClassifier(ClassifierMixin, FittedRepr, TableEstimator):
             np.exp(log_probabilities), pd.Index(rows, name="row"), self.classes_
         )
         self.loo_confusion_ = class_tables.confusion(self.classes_, y, log_probabilities.argmax(axis=1))
-        self.loo_accuracy_ = float(np.trace(self.loo_confusion_) / len(y))
-        self.loo_log_loss_ = float(-log_probabilities[np.arange(len(y)), y].mean())
+        weights = sample_weights(y, self._sizes().sum(axis=1))
+        self.loo_accuracy_ = float(np.average(log_probabilities.argmax(axis=1) == y, weights=weights))
+        self.loo_log_loss_ = float(-np.average(log_probabilities[np.arange(len(y)), y], weights=weights))
 
     @contextlib.contextmanager
     def _computing(self) -> Iterator[None]:
@@ -165,10 +175,14 @@ class DPMixtureClassifier(ClassifierMixin, FittedRepr, TableEstimator):
     def _under_priors(self, log_probabilities: NDArray) -> NDArray:
         return log_softmax(log_probabilities + self._log_priors() - self._classifier.log_shares, axis=-1)
 
-    def _encode(self, X: Any) -> NDArray:
+    def _frame(self, X: Any) -> pd.DataFrame:
         check_is_fitted(self, "classes_")
         table = class_input.checked_table(self, X, is_new=True)
-        return self._encoding.encode(self._encoding.align(table, self._encoding.columns))
+        return self._encoding.align(table, self._encoding.columns)
+
+    def _encode(self, X: Any) -> NDArray:
+        frame = self._frame(X)
+        return self._encoding.encode(frame)
 
     def predict_log_proba(self, X: Any) -> NDArray:
         x = self._encode(X)
@@ -182,6 +196,14 @@ class DPMixtureClassifier(ClassifierMixin, FittedRepr, TableEstimator):
     def predict(self, X: Any) -> NDArray:
         best = self.predict_log_proba(X).argmax(axis=1)
         return self.classes_[best]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows that are classified correctly, for labels of any type."""
+        check_same_order(X, y, ("X", "y"))
+        best = self.predict_log_proba(X).argmax(axis=1)
+        labels, codes = class_input.encode_labels(y, len(best))
+        positions = pd.Index(self.classes_).get_indexer(pd.Index(labels))
+        return float(np.average(positions[codes] == best, weights=sample_weight))
 
     def predict_proba_draws(self, X: Any, n_draws: int = 100) -> NDArray:
         """(draws, rows, classes): the probabilities under single posterior draws of the parameters."""
@@ -197,9 +219,13 @@ class DPMixtureClassifier(ClassifierMixin, FittedRepr, TableEstimator):
 
     def class_log_densities(self, X: Any) -> NDArray:
         """(rows, classes): the log predictive density of each row's observed values, in their own units."""
-        x = self._encode(X)
+        frame = self._frame(X)
+        x, unseen = (
+            self._encoding.encode(frame),
+            class_input.log_unseen(frame, self._encoding, len(self._components)),
+        )
         with self._computing():
-            return self._classifier.log_densities(x) + self._encoding.log_jacobian(x)[:, None]
+            return self._classifier.log_densities(x) + (self._encoding.log_jacobian(x) + unseen)[:, None]
 
     def score_samples(self, X: Any) -> NDArray:
         """The log predictive density of each row, whatever its class. A novel row has a low one."""
@@ -242,6 +268,9 @@ class DPMixtureClassifier(ClassifierMixin, FittedRepr, TableEstimator):
     def summary(self) -> pd.DataFrame:
         """One row a class: its training rows, its prior, and its leave-one-out recall and precision."""
         rows, table = self._sizes().sum(axis=1), self.loo_confusion_.rename_axis(index=None, columns=None)
+        table = table.mul(
+            rows / table.sum(axis=1), axis=0
+        )  # a sample has more than its share of rare classes
         right = pd.Series(np.diag(table), table.index)
         shares = {"recall": right / table.sum(axis=1), "precision": right / table.sum(axis=0)}
         return pd.DataFrame({"rows": rows, "prior": self.class_prior_} | shares).rename_axis("class")

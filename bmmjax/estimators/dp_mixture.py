@@ -17,7 +17,7 @@ from bmmjax.estimators.shared_tables import all_rows, representatives
 from bmmjax.estimators.table_encoding import as_frame, learn_encoding
 from bmmjax.estimators.waic import waic_table, waic_terms
 from bmmjax.numerics.checks import make_seed, proportion, whole_number
-from bmmjax.runs import predictive
+from bmmjax.runs import predictive, processes
 
 
 @on_device
@@ -72,7 +72,10 @@ class DPMixture(ClusterMixin, FittedRepr, MixtureEstimator):
         encoding = learn_encoding(sample, isinstance(X, pd.DataFrame))
         x = self._sample_posterior(frame, encoding, groups)
         self._record_columns(frame.columns)
-        self.labels_ = partitions.point_estimate(self.label_draws_)
+        # A row without values could be anywhere, which the loss would hedge with a cluster of its own.
+        has_values = processes.concatenate(~np.isnan(x).all(axis=1))
+        self.labels_ = np.zeros(len(has_values), int)
+        self.labels_[has_values] = partitions.point_estimate(self.label_draws_[:, has_values])
         self.probabilities_ = partitions.membership(self.labels_, self.label_draws_)
         self.n_clusters_ = int(self.labels_.max()) + 1
         self._clusters, self._shares = (self._describe(x, self.labels_), self._cluster_shares())

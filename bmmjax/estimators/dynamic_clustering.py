@@ -14,7 +14,13 @@ from bmmjax.dynamic.prior import Telescopic
 from bmmjax.estimators import mixture_options as options
 from bmmjax.estimators.cluster_sums import describe_clusters
 from bmmjax.estimators.fitted_repr import FittedRepr, counted
-from bmmjax.estimators.panel_input import Layout, check_for_fitting, learn_panel_encoding, read_visits
+from bmmjax.estimators.panel_input import (
+    Layout,
+    check_for_fitting,
+    learn_panel_encoding,
+    read_visits,
+    unchanging_columns,
+)
 from bmmjax.estimators.panel_predictions import PanelPredictions
 from bmmjax.estimators.placement import on_device
 from bmmjax.estimators.shared_tables import gaps_anywhere, share_visits
@@ -132,15 +138,22 @@ class DynamicClustering(FittedRepr, PanelPredictions):
     ) -> Self:
         """Fit to a frame with one row for each subject and time, or to subjects × times × features.
 
-        `features` are by default all other columns. A `period` given here replaces the estimator's.
+        `features` are by default all other columns, less those in `left_out_`, which never change within a
+        subject. A `period` given here replaces the estimator's.
         """
         repeats = choice(self.repeats, "repeats", ("error", "mean"))
         layout = Layout(subject, time, self.period if period is None else period, repeats)
         visits = read_visits(X, layout, features)
         subjects, sample = share_visits(visits, isinstance(X, pd.DataFrame))
         check_for_fitting(sample)
+        self.left_out_ = (
+            unchanging_columns(sample) if features is None and isinstance(X, pd.DataFrame) else []
+        )
+        visits, sample = (
+            own._replace(features=own.features.drop(columns=self.left_out_)) for own in (visits, sample)
+        )
         encoding = learn_panel_encoding(sample, isinstance(X, pd.DataFrame))
-        x, order = encoding.encode(visits), subjects.argsort()
+        x, order = encoding.encode(visits), np.argsort(pd.factorize(subjects, sort=True)[0])
         self._sample_posterior(x, encoding.columns, order)
         self._layout, self._encoding = layout, encoding
         self._record_columns(visits.features.columns)

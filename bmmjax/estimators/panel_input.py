@@ -169,3 +169,11 @@ def learn_panel_encoding(visits: Visits, by_name: bool) -> PanelEncoding:
     floor = np.minimum(pooled.cell_variance, LEAST_CELL_VARIANCE)
     variance = (pooled.cell_variance - floor) / spread**2 + floor
     return PanelEncoding(pooled._replace(scale=scale, cell_variance=variance), centres / spread)
+
+
+def unchanging_columns(visits: Visits) -> list[Any]:
+    """Those that differ only between subjects, if any other column varies. They would count at every time."""
+    varying = visits.features.loc[:, visits.features.nunique() > 1]
+    grouped = varying.groupby(visits.subject)
+    is_fixed = (grouped.nunique() <= 1).all() & ((grouped.count() > 1).mean() > 0.5)
+    return [] if is_fixed.all() else varying.columns[is_fixed].tolist()

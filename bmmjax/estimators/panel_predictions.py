@@ -39,7 +39,9 @@ class PanelPredictions(PanelResults):
         check_is_fitted(self)
         columns, times = self._encoding.columns, self.labels_.columns
         if isinstance(X, pd.DataFrame):
-            visits = read_visits(X, self._layout, columns.used)
+            visits = read_visits(
+                X, self._layout, [*columns.used, *(name for name in columns.constants if name in X)]
+            )
             positions = times.get_indexer(visits.times)[visits.time]
             if (is_new := positions < 0).any():
                 raise ValueError(
@@ -84,13 +86,19 @@ class PanelPredictions(PanelResults):
         table = self._encoding.decode(
             panel_predictive.fill(self._chains, x, list(map(len, columns.levels.values())))
         )
-        # The round trip through standard scores would change the last digits of what was given.
-        given = (
-            visits.features[columns.numeric].astype(float).groupby(visits.subject * x.shape[1] + visits.time)
+        given = visits.features.reindex(columns=columns.columns).groupby(
+            visits.subject * x.shape[1] + visits.time
         )
-        table.update(given.mean())
-        for name, value in columns.constants.items():
-            table[name] = value
+        for name in columns.columns:
+            filled = table[name] if name in columns.used else pd.Series(columns.constants[name], table.index)
+            # What was given stays to the last digit, even an unseen category.
+            own = given[name].mean().astype(float) if name in columns.numeric else given[name].last()
+            table[name] = (
+                own.astype(object)
+                .reindex(table.index)
+                .pipe(lambda x, rest=filled: x.where(x.notna(), rest))
+                .infer_objects()
+            )
         return table[columns.columns].set_axis(pd.MultiIndex.from_product([visits.subjects, visits.times]))
 
     def _log_jacobian(self, x: NDArray) -> NDArray:

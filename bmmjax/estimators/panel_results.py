@@ -28,6 +28,10 @@ class PanelResults(SampledEstimator):
     def _position(self, time: Any) -> int:
         check_is_fitted(self)
         times = self.labels_.columns
+        if time not in times:  # as it was given to `fit`, or as it prints
+            time = next(
+                (own for own in times if str(time) in (str(own), str(own).removesuffix(" 00:00:00"))), time
+            )
         positions = np.arange(len(times))[times.get_loc(time)] if time in times else []
         if np.size(positions) != 1:
             raise ValueError(f"{time!r} is not one of the times, which run from {times[0]} to {times[-1]}.")

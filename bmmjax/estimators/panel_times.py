@@ -69,18 +69,26 @@ def bin_times(times: pd.Series, period: Any) -> pd.Series:
         starts = (np.floor(times.astype(float) / period + 1e-9) * period).round(12)
         return starts.astype(int) if float(period).is_integer() else starts
     dates = times.dt.start_time if isinstance(times.dtype, pd.PeriodDtype) else times
-    if dates.dtype.kind != "M":
+    if dates.dtype.kind not in "Mm":
         raise ValueError(f"period is {period!r}, but only numbers and dates can be binned. Drop period.")
     frequency = _PERIODS.get(str(period).lower().removesuffix("s"), period)
     if frequency not in _PERIODS.values():
         raise ValueError(f"period is {period!r}, but for dates must be one of {', '.join(_PERIODS)}.")
-    return dates.dt.tz_localize(None).dt.to_period(frequency)
+    if dates.dtype.kind == "M":
+        return dates.dt.tz_localize(None).astype("datetime64[us]").dt.to_period(frequency)
+    if frequency in ("Y", "Q", "M"):
+        raise ValueError(f"period is {period!r}, but durations have no calendar. Use 'week' or shorter.")
+    return dates.dt.floor(frequency.replace("W", "7D"))
 
 
 def refuse_thin_times(subjects_a_time: NDArray, n_subjects: int, times: pd.Index) -> None:
-    usual = np.median(subjects_a_time)
+    usual = np.median(np.repeat(subjects_a_time, subjects_a_time))  # over visits, so that dropout is no fault
     if (usual < 5 and 3 * usual <= n_subjects) or (usual < 30 and 10 * usual < n_subjects):
-        example = "a width such as 10" if times.dtype.kind in "iuf" else "'month' or 'year'"
+        example = "'month' or 'year'"
+        if times.dtype.kind in "iuf":
+            example = f"a width such as {float(f'{(times[-1] - times[0]) / 10:.1g}'):g}"
+        elif times.dtype.kind == "m":
+            example = "'day' or 'week'"
         raise ValueError(
             f"Most of the {len(times):,} times hold very few subjects: typically {usual:g} of "
             f"{n_subjects:,}. Times must be waves that subjects share. Bin them: set period= to {example}."

@@ -111,6 +111,7 @@ class Encoding(NamedTuple):
             )
         return frame.set_axis(columns, axis=1)
 
+    @np.errstate(over="ignore")
     def encode(self, frame: pd.DataFrame) -> NDArray:
         """Standard scores and category codes. What is missing, absent or an unseen category is NaN."""
         x = np.full((len(frame), len(self.used)), np.nan)
@@ -134,6 +135,7 @@ class Encoding(NamedTuple):
         return np.isnan(x[:, : len(self.numeric)]) @ np.log(self.scale) - np.log(self.scale).sum()
 
 
+@np.errstate(over="ignore")
 def _scaling(column: pd.Series, is_strict: bool) -> tuple[float, float, float] | None:
     """The centre, the scale and the variance of rounding of a column that is not constant."""
     numbers = as_numbers(column)
@@ -146,7 +148,7 @@ def _scaling(column: pd.Series, is_strict: bool) -> tuple[float, float, float] |
     # A gross outlier must not set the scale, or all else would shrink to a point.
     margin = 2 * (high - low) or np.inf
     bulk = np.clip(values / reach, low - margin, high + margin)
-    centre, scale = reach * bulk.mean(), reach * bulk.std()
+    centre, scale = reach * bulk.mean(), reach * np.ptp(bulk) * (bulk / np.ptp(bulk)).std()
     if is_strict and (is_far := np.abs(numbers - centre) / _WIDEST_RANGE >= scale).any():
         row = int(is_far.argmax())
         raise ValueError(

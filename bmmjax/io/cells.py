@@ -133,7 +133,9 @@ def _refuse_empty(table: Table, column: Column, is_empty: pd.Series, what: str) 
     if is_empty.any():
         row = column.first_row(is_empty)
         state = "missing" if column.text(row) else "empty"
-        raise ValueError(f"{table.place(row)}, {column.name} is {state}. Give the row a {what}.")
+        raise ValueError(
+            f"{table.place(row)}, {column.name} is {state}. Give the row a {what}, or remove it."
+        )
 
 
 def to_labels(table: Table, column: Column) -> pd.Series:

@@ -28,17 +28,17 @@ class Rows(NamedTuple):
         return Block(self.values[index], self.observed[index], variance)
 
 
-def _longest_block(n_columns: int) -> int:
+def _longest_block(cells_a_row: int) -> int:
     """A block suits a CPU's cache. An accelerator wants as much as fits in a modest share of its memory."""
     if current_device().platform == "cpu":
         return BLOCK
-    return bucket(_ACCELERATOR_CELLS // (n_columns**2 // 2 + 128), BLOCK)
+    return bucket(_ACCELERATOR_CELLS // cells_a_row, BLOCK)
 
 
-def _shape(n_rows: int, n_columns: int) -> tuple[int, int]:
+def _shape(n_rows: int, cells_a_row: int) -> tuple[int, int]:
     """Blocks and rows a block. Tables of about one size get one shape, and so one compiled program."""
     n_devices = len(own_devices())
-    each, longest = -(-n_rows // n_devices), _longest_block(n_columns)
+    each, longest = -(-n_rows // n_devices), _longest_block(cells_a_row)
     if each <= longest:
         return n_devices, bucket(each, 16 if each <= 16 else 256)
     blocks = -(-each // longest)
@@ -67,9 +67,11 @@ def lay_out(
     )
 
 
-def make_rows(x: NDArray, groups: ArrayLike | None = None, cell_variance: ArrayLike = 0.0) -> Rows:
+def make_rows(
+    x: NDArray, groups: ArrayLike | None = None, cell_variance: ArrayLike = 0.0, n_times: int = 1
+) -> Rows:
     """From (rows, columns) with NaN for what is missing. Every block is a random sample of the rows."""
-    blocks, size = _shape(*x.shape)
+    blocks, size = _shape(len(x), (x.shape[1] // n_times) ** 2 // 2 + 128 + 20 * (n_times - 1))
     order = np.random.default_rng(0).permutation(len(x)) if blocks > 1 or size > BLOCK else np.arange(len(x))
     place = order % blocks * size + order // blocks
     return lay_out(x, 0 if groups is None else groups, cell_variance, place, (blocks, size))

@@ -20,6 +20,10 @@ SHORT_LOOP_OPTIONS = {
     # Handing a loop of a few microseconds to another core costs more than the loop.
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
+# XLA's older code generator compiles a sweep in two thirds of the time. Later releases lack it.
+SWEEP_OPTIONS = SHORT_LOOP_OPTIONS | (
+    {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+)
 
 _CACHE_BYTES = 1 << 29
 _MAPPING_LIMIT = Path("/proc/sys/vm/max_map_count")

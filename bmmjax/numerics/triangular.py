@@ -6,7 +6,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array, lax
 
-_SMALL_STACK = 30_000  # in multiplications
+SMALL_STACK = 30_000  # in multiplications
 
 
 def _for_stack(function: Callable[[Array], Array], stack: Array) -> Array:
@@ -15,7 +15,7 @@ def _for_stack(function: Callable[[Array], Array], stack: Array) -> Array:
     On a CPU, jaxlib hands parts of a larger stack to its thread pool and waits for them from inside that
     pool. Two programs that do so together can leave no thread to do the work, and hang for good.
     """
-    if stack.ndim == 2 or math.prod(stack.shape) * stack.shape[-1] <= _SMALL_STACK:
+    if stack.ndim == 2 or math.prod(stack.shape) * stack.shape[-1] <= SMALL_STACK:
         return function(stack)
 
     def one_by_one(matrices: Array) -> Array:

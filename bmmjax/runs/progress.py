@@ -1,15 +1,17 @@
 """A progress bar on standard error."""
 
 import contextlib
+import importlib.util
 import sys
 from collections.abc import Callable, Iterator
 
 
 @contextlib.contextmanager
 def progress_bar(label: str, total: int, show: bool | None) -> Iterator[Callable[[int], None]]:
-    """Yields a function that advances the bar. `show=None` shows it on a terminal and in a notebook."""
+    """Yields what advances the bar. `show=None` shows it on a terminal and in a notebook with ipywidgets."""
     if show is None:
-        show = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+        has_widgets = "ipykernel" in sys.modules and importlib.util.find_spec("ipywidgets") is not None
+        show = has_widgets or (sys.stderr is not None and sys.stderr.isatty())
     if not show:
         yield lambda done: None
         return

@@ -14,6 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from bmmjax import DPMixtureClassifier
+from bmmjax.classifiers.training import without_copies
 
 IRIS, SPECIES = load_iris(return_X_y=True)
 
@@ -147,6 +148,7 @@ def test_kinds_of_input_and_pickling(iris):
 def test_any_label_type(names):
     fitted = DPMixtureClassifier().fit(IRIS, pd.Series([names[own] for own in SPECIES]))
     assert pd.Series(fitted.predict(IRIS[::50])).tolist() == names
+    assert fitted.score(IRIS[[0, 50, 0]], names) == 2 / 3
 
 
 def test_degenerate_tables():
@@ -227,3 +229,36 @@ def test_scikit_learns_checks():
         result["check_name"]: result["exception"] for result in results if result["status"] == "failed"
     } == {}
     assert sum(result["status"] == "passed" for result in results) > 45
+
+
+def test_copies_of_rows_do_not_fool_the_pool(model):
+    twice = DPMixtureClassifier().fit(pd.concat([FRAME, FRAME]), np.tile(LABELS, 2))
+    np.testing.assert_allclose(twice.predict_proba(FRAME), model.predict_proba(FRAME), atol=0.01)
+    assert twice.loo_log_loss_ == pytest.approx(model.loo_log_loss_, abs=0.005)
+    assert twice.loo_confusion_.to_numpy().sum() == len(twice.subcluster_labels_) == 1200
+
+
+def test_ties_of_categories_are_not_copies():
+    x = np.random.default_rng(0).integers(2, size=(300, 4)).astype(float)
+    assert len(without_copies(x, np.arange(300) % 2)[0]) == 300
+
+
+def test_a_sample_scores_rare_classes_and_weighs_them_back():
+    labels = np.where(np.arange(600) < 3, "rare", LABELS)
+    fitted = DPMixtureClassifier(max_loo_rows=100).fit(FRAME, labels)
+    scored, sizes = fitted.loo_confusion_.sum(axis=1), fitted.summary()
+    assert scored["rare"] == 3
+    assert scored.sum() < 110
+    assert fitted.loo_accuracy_ == pytest.approx(np.average(sizes.recall, weights=sizes.rows))
+
+
+def test_unseen_levels_are_novel():
+    fitted = DPMixtureClassifier().fit(FRAME.assign(colour=1.0 * (FRAME.colour == "red")), LABELS)
+    assert (np.diff(fitted.score_samples(FRAME.iloc[[0] * 3].assign(colour=[0, 2, 1000]))) < 0).all()
+
+
+def test_one_row_and_a_no_data_code(model):
+    assert model.predict(FRAME.iloc[0]).tolist() == model.predict(FRAME[:1]).tolist()
+    coded = DPMixtureClassifier().fit(FRAME.assign(length=np.r_[-1.7e308, FRAME.length[1:]]), LABELS)
+    assert coded.loo_log_loss_ == pytest.approx(model.loo_log_loss_, abs=0.03)
+    assert np.isfinite(coded.score_samples(FRAME)).all()

@@ -214,3 +214,9 @@ def test_a_gross_outlier_leaves_the_other_clusters_alone():
 def test_two_values_are_a_category():
     fitted = DPMixture(kernel="diagonal", **QUICK).fit(np.c_[X[:, 0], 100 * TRUTH])
     assert set(fitted.sample(200)[:, 1]) == {0, 100}
+
+
+def test_rows_without_values_make_no_clusters():
+    x = np.random.default_rng(0).normal(size=(150, 2)) + 12 * (np.arange(150)[:, None] % 3)
+    x[:2] = np.nan
+    assert DPMixture().fit(x).n_clusters_ == 3

@@ -10,6 +10,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import adjusted_rand_score
 
 from bmmjax import DynamicClustering
+from bmmjax.estimators.panel_times import bin_times
 
 # Two clusters trade places at the second time. One splits at the third, and the part later joins the other.
 GROUPS = np.repeat([0, 1, 2], [50, 25, 45])
@@ -203,3 +204,36 @@ def test_one_time_and_a_truncation_that_grows():
     assert model.n_components_ >= 6
     assert model.events().empty
     assert model.moves().empty
+
+
+def test_a_column_that_never_changes_is_left_out(frame, model):
+    fitted = fit(frame.assign(sex=frame.id.str[-1].astype(int).mod(2).map({0: "f", 1: "m"})))
+    assert fitted.left_out_ == ["sex"]
+    pd.testing.assert_frame_equal(fitted.labels_, model.labels_)
+
+
+def test_impute_keeps_what_was_given(frame):
+    filled = fit(frame.assign(dose=5.0)).impute(frame[:1].assign(dose=10.0))
+    assert sorted(filled.dose) == [5, 5, 5, 5, 10]
+    assert frame.weight.iloc[0] in filled.weight.tolist()
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_dropout_mixed_ids_and_times_as_typed(frame):
+    number = frame.id.str[1:].astype(int)
+    kept = frame.assign(id=frame.id.astype(object).mask(number % 2 == 0, number))
+    fitted = fit(
+        kept[(frame.date < DATES[2]) | (number % 12 == 0)], period="month", n_sweeps=100, max_sweeps=800
+    )
+    assert fitted.labels_.shape == (120, 5)
+    assert fitted.transitions(DATES[0].to_period("M")).equals(fitted.transitions("2024-01"))
+
+
+@pytest.mark.parametrize(
+    "times",
+    [pd.to_timedelta([1, 2, 8], "D"), DATES[0] + pd.to_timedelta([1, 2, 8], "D")],
+    ids=["durations", "arrow"],
+)
+def test_durations_and_arrow_dates_are_binned(times):
+    column = pd.Series(times).astype("timestamp[us][pyarrow]" if times.dtype.kind == "M" else times.dtype)
+    assert pd.factorize(bin_times(column, "week"))[0].tolist() == [0, 0, 1]

@@ -13,6 +13,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import bmmjax
 from bmmjax.cli import run
+from bmmjax.dynamic.panel import make_panel
 from bmmjax.mixtures import rows
 
 JOBS = ["series", "mixture", "panel"]
@@ -126,3 +127,12 @@ def test_a_gpu_gives_the_same_values_at_the_same_parameters():
         np.testing.assert_allclose(
             getattr(model.set_params(device="cpu"), method)(*data), on_gpu, 1e-10, 1e-12
         )
+
+
+@pytest.mark.parametrize("n_subjects", [3, 120, 3000])
+def test_subjects_keep_their_places_in_the_blocks_of_several_devices(monkeypatch, n_subjects):
+    monkeypatch.setattr(rows, "own_devices", lambda: [None] * 3)
+    x = np.arange(2.0 * n_subjects).reshape(n_subjects, 2, 1)
+    panel = make_panel(x)
+    assert len(panel.valid) % 3 == 0
+    np.testing.assert_array_equal(panel.values[:, 1, 0].ravel()[panel.place[:n_subjects]], x[:, 1, 0])
