@@ -16,15 +16,15 @@ from bmmjax.mixtures import classes
 from bmmjax.mixtures.gibbs import Sampler
 from bmmjax.mixtures.kernels.base import Arrays, Block, Kernel
 from bmmjax.mixtures.rows import make_class_rows
-from bmmjax.numerics.arrays import bucket, padded, stage
+from bmmjax.numerics.arrays import bucket, padded, pieces, stage
 from bmmjax.numerics.noise import Noise
 from bmmjax.numerics.runtime import SWEEP_OPTIONS
 from bmmjax.numerics.special import log
+from bmmjax.runs.chains import WORK_A_CALL
 
 _ROWS_A_CALL, _ROWS_A_DRAW = 512, 32
 _ROWS_A_CLUSTER = 10  # at the start
 _HELD_SWEEPS = 3
-_WORK_A_CALL = 2e9  # under a second, so that Ctrl-C is heard
 
 
 class Schedule(NamedTuple):
@@ -168,13 +168,13 @@ def fit_class_mixtures(
     state = classes.init(jax.random.key(generator.integers(2**62)), labels, rows, sampler)
 
     held = schedule.n_sweeps if schedule.one_cluster else _HELD_SWEEPS
-    most = int(max(1, _WORK_A_CALL // ((len(x) * (size + 20)) * sampler.kernel.n_features)))
+    most = WORK_A_CALL / (len(x) * (size + 20) * sampler.kernel.n_features)
     kept = np.unique(
         np.linspace(schedule.n_sweeps, schedule.n_sweeps // 2, schedule.n_draws, False).astype(int)
     )
     draws = []
     for gap in np.diff(kept, prepend=0).tolist():
-        for count in np.diff([*range(0, gap, most), gap]).tolist():
+        for count in pieces(gap, most):
             state = jax.block_until_ready(classes.advance(state, rows, count, held, sampler))
             tick(count)
         parameters = state.parameters

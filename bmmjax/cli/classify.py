@@ -57,7 +57,7 @@ def classify(
     uniform_priors: Annotated[
         bool, typer.Option("--uniform-priors", help="Take all classes as equally likely.")
     ] = False,
-    seed: Annotated[int, typer.Option(min=0, metavar="N", help="The seed.")] = 0,
+    seed: common.Seed = 0,
     decimal: common.Decimal = None,
     output: common.Output = None,
     save: common.Save = None,

@@ -1,6 +1,6 @@
 """`bmmjax cluster`: the clusters of a table's rows."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
@@ -16,14 +16,10 @@ def cluster(
     group: Annotated[
         str | None, typer.Option(metavar="COL", help="Groups that share clusters but not weights.")
     ] = None,
-    kernel: Annotated[
-        Literal["auto", "full", "diagonal"], typer.Option(help="The clusters' covariances.")
-    ] = "auto",
-    max_sweeps: Annotated[
-        int | None, typer.Option(metavar="N", help="How long chains that disagree run.")
-    ] = None,
-    max_components: Annotated[int, typer.Option(metavar="N", help="The largest truncation.")] = 128,
-    seed: Annotated[int, typer.Option(min=0, metavar="N", help="The seed.")] = 0,
+    kernel: common.Covariances = "auto",
+    max_sweeps: common.MaxSweeps = None,
+    max_components: common.MaxComponents = 128,
+    seed: common.Seed = 0,
     decimal: common.Decimal = None,
     output: common.Output = None,
     save: common.Save = None,

@@ -36,6 +36,10 @@ Device = Annotated[
 Checkpoint = Annotated[
     Path | None, typer.Option(metavar="FOLDER", help="Keep progress here, and go on from it when run again.")
 ]
+Covariances = Annotated[Literal["auto", "full", "diagonal"], typer.Option(help="The clusters' covariances.")]
+MaxSweeps = Annotated[int | None, typer.Option(metavar="N", help="How long chains that disagree run.")]
+MaxComponents = Annotated[int, typer.Option(metavar="N", help="The largest truncation.")]
+Seed = Annotated[int, typer.Option(min=0, metavar="N", help="The seed.")]
 Top = Annotated[int, typer.Option(min=0, metavar="N", help="How many rows to print.")]
 
 until_the_end = contextlib.ExitStack()

@@ -76,14 +76,10 @@ def track(
         Literal["error", "mean"], typer.Option(help="What several rows of one subject and time become.")
     ] = "error",
     independent: Annotated[bool, typer.Option("--independent", help="Cluster each time by itself.")] = False,
-    kernel: Annotated[
-        Literal["auto", "full", "diagonal"], typer.Option(help="The clusters' covariances.")
-    ] = "auto",
-    max_sweeps: Annotated[
-        int | None, typer.Option(metavar="N", help="How long chains that disagree run.")
-    ] = None,
-    max_components: Annotated[int, typer.Option(metavar="N", help="The largest truncation.")] = 40,
-    seed: Annotated[int, typer.Option(min=0, metavar="N", help="The seed.")] = 0,
+    kernel: common.Covariances = "auto",
+    max_sweeps: common.MaxSweeps = None,
+    max_components: common.MaxComponents = 40,
+    seed: common.Seed = 0,
     decimal: common.Decimal = None,
     output: common.Output = None,
     save: common.Save = None,

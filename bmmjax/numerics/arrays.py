@@ -20,6 +20,11 @@ def bucket(size: int, smallest: int) -> int:
     return max(smallest, 1 << (int(size) - 1).bit_length())
 
 
+def pieces(total: int, most: float) -> list[int]:
+    """Whole numbers that add up to `total`, none above `most` unless that is below 1."""
+    return np.diff([*range(0, total, max(int(most), 1)), total]).tolist()
+
+
 def padded(table: NDArray, *shape: int) -> NDArray:
     """With zeros at the end of its first axes, up to `shape`."""
     result = np.zeros((*shape, *table.shape[len(shape) :]), table.dtype)

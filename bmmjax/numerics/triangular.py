@@ -39,3 +39,8 @@ def invert_lower(lower: Array) -> Array:
 def log_diagonal(lower: Array) -> Array:
     """The log-determinant of triangular matrices."""
     return jnp.log(jnp.diagonal(lower, axis1=-2, axis2=-1)).sum(-1)
+
+
+def gram(root: Array) -> Array:
+    """RᵀR."""
+    return jnp.swapaxes(root, -1, -2) @ root

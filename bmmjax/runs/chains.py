@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from bmmjax.dynamic.panel import Panel
 from bmmjax.mixtures.gibbs import State
 from bmmjax.mixtures.rows import Rows
+from bmmjax.numerics.arrays import pieces
 from bmmjax.numerics.devices import current_device, job_devices
 from bmmjax.numerics.runtime import double_precision, make_room_for_programs, one_blas_thread, worker_count
 from bmmjax.runs import processes
@@ -22,7 +23,7 @@ from bmmjax.runs.progress import progress_bar
 from bmmjax.runs.spread import Spread
 
 _SETTLING_SWEEPS = 50
-_WORK_A_CALL = 2e9  # rows × components × features: under a second on a CPU, so that Ctrl-C is heard
+WORK_A_CALL = 2e9  # rows × components × features: under a second on a CPU, so that Ctrl-C is heard
 _ACCELERATOR_FACTOR = 50
 _PATH_WORK = 100  # what a visit of a panel costs for each component, in features
 _SECONDS_BETWEEN_SAVES, _WORK_FOR_EACH_SAVE = 2.0, 20
@@ -61,8 +62,8 @@ class _Chains:
         device, features = current_device(), self.sampler.kernel.n_features
         features += _PATH_WORK * isinstance(self.spread.own, Panel)
         work = self.states[0].partition.labels.size * self.sampler.n_components * features
-        allowed = _WORK_A_CALL * len(job_devices()) * (1 if device.platform == "cpu" else _ACCELERATOR_FACTOR)
-        for count in np.diff([*range(0, n_sweeps, int(np.clip(allowed // work, 1, 100))), n_sweeps]).tolist():
+        allowed = WORK_A_CALL * len(job_devices()) * (1 if device.platform == "cpu" else _ACCELERATOR_FACTOR)
+        for count in pieces(n_sweeps, min(allowed / work, 100)):
 
             def step(state: State, count: int = count) -> State:
                 with double_precision(device):

@@ -225,7 +225,7 @@ def test_dropout_mixed_ids_and_times_as_typed(frame):
     fitted = fit(
         kept[(frame.date < DATES[2]) | (number % 12 == 0)], period="month", n_sweeps=100, max_sweeps=800
     )
-    assert fitted.labels_.shape == (120, 5)
+    assert fitted.labels_.shape == (119, 5)  # one subject entered late, and has no rows left
     assert fitted.transitions(DATES[0].to_period("M")).equals(fitted.transitions("2024-01"))
 
 

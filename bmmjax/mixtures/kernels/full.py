@@ -13,17 +13,19 @@ from jax.scipy.special import gammaln
 
 from bmmjax.mixtures.kernels import wishart
 from bmmjax.mixtures.kernels.base import Arrays, Block, NumericKernel, Student
-from bmmjax.mixtures.kernels.marginals import marginalise
+from bmmjax.mixtures.kernels.marginals import (
+    marginalise,
+    row_deviance,
+    shared_deviance,
+    whiten,
+    whitening_matrix,
+)
 from bmmjax.numerics.arrays import stage
 from bmmjax.numerics.noise import Noise
 from bmmjax.numerics.special import log
-from bmmjax.numerics.triangular import cholesky, invert_lower, log_diagonal
+from bmmjax.numerics.triangular import cholesky, gram, invert_lower, log_diagonal
 
 _LOG_2PI = math.log(2 * math.pi)
-
-
-def _gram(root: Array) -> Array:
-    return jnp.swapaxes(root, -1, -2) @ root
 
 
 def _apply(matrix: Array, vector: Array) -> Array:
@@ -43,41 +45,6 @@ def _wishart_root(gammas: Array, normals: Array, inverse_scale: Array) -> Array:
 def _draw_wishart_root(noise: Noise, df: Array, inverse_scale: Array) -> Array:
     gammas = jnp.exp(noise.log_gamma(_bartlett_shapes(df, inverse_scale.shape[-1])))
     return _wishart_root(gammas, noise.normal(inverse_scale.shape), inverse_scale)
-
-
-def _whitening(covariance: Array, observed: Array) -> tuple[Array, Array]:
-    """For rows that share `observed`: the matrix that whitens them, and the log-determinant."""
-    lower = cholesky(jnp.where(observed * observed.T, covariance, jnp.eye(len(observed))))
-    return invert_lower(lower) * observed.T, 2 * log_diagonal(lower)
-
-
-def _whiten(mean: Array, covariance: Array, values: Array, observed: Array) -> tuple[Array, Array, Array]:
-    whitening, log_determinant = _whitening(covariance, observed)
-    return whitening, whitening @ (values - mean[..., None]), log_determinant
-
-
-def _deviance(mean: Array, root: Array, values: Array, observed: Array) -> Array:
-    """The squared distance plus the log-determinant, as (atoms, rows), for rows that share `observed`."""
-    _, white, log_determinant = _whiten(mean, _gram(jnp.swapaxes(invert_lower(root), 1, 2)), values, observed)
-    return (white**2).sum(1) + log_determinant[:, None]
-
-
-@jax.custom_jvp
-def _deviance_of_any_rows(mean: Array, root: Array, values: Array, observed: Array) -> Array:
-    distance = ((root @ (values - mean[..., None])) ** 2).sum(1)
-    block = Block(values, observed, values)
-    return jnp.add(*marginalise(mean, _gram(root), block, distance, -2 * log_diagonal(root)))
-
-
-@_deviance_of_any_rows.defjvp
-def _a_row_at_a_time(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
-    """The loops of `marginalise` have no fixed length, so they cannot be differentiated in reverse."""
-
-    def of_rows(mean: Array, root: Array, values: Array) -> Array:
-        rows = values.T[..., None], primals[3].T[..., None]
-        return lax.map(lambda row: _deviance(mean, root, *row), rows)[..., 0].T
-
-    return jax.jvp(of_rows, primals[:3], tangents[:3])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,7 +72,7 @@ class FullNormal(NumericKernel):
 
     def _quadratic(self, mean: Array, root: Array) -> Array:
         """The weights on the features that give |root (x − mean)|²."""
-        square = _gram(jnp.concatenate([-_apply(root, mean)[..., None], root], -1))
+        square = gram(jnp.concatenate([-_apply(root, mean)[..., None], root], -1))
         row, column = np.triu_indices(self.columns + 1)
         return square[..., row, column] * np.where(row == column, 1, 2)
 
@@ -131,11 +98,11 @@ class FullNormal(NumericKernel):
     def update_hyper(self, noise: Noise, hyper: Arrays, atoms: Arrays, occupied: Array) -> Arrays:
         q, count = self.columns, occupied.sum()
         roots = jnp.where(occupied[:, None, None], atoms["root"], 0)
-        precision = _gram(roots.reshape(-1, q))
+        precision = gram(roots.reshape(-1, q))
         prior_df, prior_inverse = wishart.scale_prior(q)
         inverse_scale = prior_inverse * jnp.eye(q) + hyper["df"] * precision
         root = _draw_wishart_root(noise, prior_df + count * hyper["df"], inverse_scale)
-        covariance = _gram(root)
+        covariance = gram(root)
         half_log_determinants = jnp.where(occupied, log_diagonal(atoms["root"]) + log_diagonal(root), 0)
         discrepancy = jnp.sum(covariance * precision) - 2 * half_log_determinants.sum()
         return {
@@ -170,15 +137,15 @@ class FullNormal(NumericKernel):
     def _observed_distances(self, mean: Array, scatter: Array, block: Block) -> tuple[Array, Array]:
         """Squared Mahalanobis distances and log-determinants over each row's observed columns."""
         if mean.ndim == 1:
-            _, white, log_determinant = _whiten(mean, scatter, block.values, block.observed)
+            _, white, log_determinant = whiten(mean, scatter, block.values, block.observed)
             return (white**2).sum(0), log_determinant
         is_shared = block.observed.shape[1] == 1
-        root, log_determinant = _whitening(scatter, block.observed[:, :1] | (not is_shared))
+        root, log_determinant = whitening_matrix(scatter, block.observed[:, :1] | (not is_shared))
         features = stage(self.features, block._replace(variance=jnp.zeros_like(block.variance)))
         distance = jnp.maximum(self._quadratic(mean, root) @ features, 0)
         if is_shared:
             return distance, log_determinant[:, None]
-        return marginalise(mean, _gram(root), block, distance, log_determinant)
+        return marginalise(mean, gram(root), block, distance, log_determinant)
 
     def _log_normaliser(self, count: Array, hyper: Arrays, size: Array) -> Array:
         """The normaliser of the predictive density of `size` columns, but for the determinant."""
@@ -213,7 +180,7 @@ class FullNormal(NumericKernel):
 
     def conditional(self, statistics: Array, hyper: Arrays, block: Block) -> Student:
         mean, scale, df = self._predictive(statistics, hyper)
-        whitening, white, _ = _whiten(mean, scale, block.values, block.observed)
+        whitening, white, _ = whiten(mean, scale, block.values, block.observed)
         slopes, new_df = whitening @ scale[0], df + block.observed.sum()
         variance = (scale[0, 0] - slopes @ slopes) * (df + (white**2).sum(0)) / new_df
         return Student(mean[0] + slopes @ white, jnp.sqrt(variance), jnp.full_like(variance, new_df))
@@ -227,7 +194,7 @@ class FullNormal(NumericKernel):
             return _wishart_root(gammas, normals, inverse_scale)
 
         prior_df, prior_inverse = wishart.scale_prior(q)
-        hyper["covariance"] = _gram(
+        hyper["covariance"] = gram(
             wishart_root("covariance", jnp.array(prior_df), prior_inverse * jnp.eye(q))
         )
         root = wishart_root(
@@ -248,7 +215,7 @@ class FullNormal(NumericKernel):
             return super().log_density(atoms, block)
 
         mean, root = atoms["mean"], atoms["root"]
-        measure = _deviance if block.observed.shape[1] == 1 else _deviance_of_any_rows
+        measure = shared_deviance if block.observed.shape[1] == 1 else row_deviance
         deviance = measure(mean, root, block.values, block.observed) + block.observed.sum(0) * _LOG_2PI
         return -(deviance + (root**2).sum(1) @ block.variance) / 2
 
@@ -275,7 +242,7 @@ class FullNormal(NumericKernel):
         if not self.incomplete:
             return block.values
         deviation, gaps = self._standardised_gaps(atoms, block, old)
-        mean, precision, white = atoms["mean"][new].T, _gram(atoms["root"]), noise.normal(gaps.shape)
+        mean, precision, white = atoms["mean"][new].T, gram(atoms["root"]), noise.normal(gaps.shape)
 
         def redraw(j: Array, centred: Array) -> Array:
             row = precision[new, j].T

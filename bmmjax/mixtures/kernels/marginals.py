@@ -5,11 +5,13 @@ distance is dᵀPd − (Pd)_mᵀ P_mm⁻¹ (Pd)_m, and the covariance's log-dete
 row needs a factor of P_mm only, which is built for all clusters at once, a missing column at a time.
 """
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from bmmjax.mixtures.kernels.base import Block
 from bmmjax.numerics.special import log
+from bmmjax.numerics.triangular import cholesky, gram, invert_lower, log_diagonal
 
 
 def marginalise(
@@ -44,3 +46,38 @@ def marginalise(
     start = jnp.zeros_like(precision), distance.T, jnp.broadcast_to(log_determinant, distance.T.shape)
     _, distances, log_determinants = lax.fori_loop(0, jnp.count_nonzero(n_missing), mend, start)
     return distances.T, log_determinants.T
+
+
+def whitening_matrix(covariance: Array, observed: Array) -> tuple[Array, Array]:
+    """For rows that share `observed`: the matrix that whitens them, and the log-determinant."""
+    lower = cholesky(jnp.where(observed * observed.T, covariance, jnp.eye(len(observed))))
+    return invert_lower(lower) * observed.T, 2 * log_diagonal(lower)
+
+
+def whiten(mean: Array, covariance: Array, values: Array, observed: Array) -> tuple[Array, Array, Array]:
+    whitening, log_determinant = whitening_matrix(covariance, observed)
+    return whitening, whitening @ (values - mean[..., None]), log_determinant
+
+
+def shared_deviance(mean: Array, root: Array, values: Array, observed: Array) -> Array:
+    """The squared distance plus the log-determinant, as (atoms, rows), for rows that share `observed`."""
+    _, white, log_determinant = whiten(mean, gram(jnp.swapaxes(invert_lower(root), 1, 2)), values, observed)
+    return (white**2).sum(1) + log_determinant[:, None]
+
+
+@jax.custom_jvp
+def row_deviance(mean: Array, root: Array, values: Array, observed: Array) -> Array:
+    distance = ((root @ (values - mean[..., None])) ** 2).sum(1)
+    block = Block(values, observed, values)
+    return jnp.add(*marginalise(mean, gram(root), block, distance, -2 * log_diagonal(root)))
+
+
+@row_deviance.defjvp
+def _a_row_at_a_time(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    """The loops of `marginalise` have no fixed length, so they cannot be differentiated in reverse."""
+
+    def of_rows(mean: Array, root: Array, values: Array) -> Array:
+        rows = values.T[..., None], primals[3].T[..., None]
+        return lax.map(lambda row: shared_deviance(mean, root, *row), rows)[..., 0].T
+
+    return jax.jvp(of_rows, primals[:3], tangents[:3])
