@@ -24,9 +24,9 @@ def _neighbours(ranks: NDArray, gaps: NDArray, size: int) -> tuple[NDArray, NDAr
     return np.stack([lower, lower + 1]) + size * np.arange(len(gaps)), shares
 
 
-def _count(ranks: NDArray, y: NDArray, gaps: NDArray, size: int) -> NDArray:
+def _count(ranks: NDArray, y: NDArray, gaps: NDArray, size: int, n_classes: int) -> NDArray:
     """(columns × size, classes)."""
-    (components, shares), n_classes = _neighbours(ranks, gaps, size), y.max() + 1
+    components, shares = _neighbours(ranks, gaps, size)
     cells = components * n_classes + y[:, None]
     return np.bincount(cells.ravel(), shares.ravel(), len(gaps) * size * n_classes).reshape(-1, n_classes)
 
@@ -55,14 +55,21 @@ class ColumnMixtures(NamedTuple):
         return _log_ratio(near, near.sum(axis=-1, keepdims=True), class_shares(sizes), self.strength[:, None])
 
 
-def fit_column_mixtures(training: Training, ranks: NDArray) -> tuple[ColumnMixtures, NDArray]:
-    """The mixtures, and the scored rows' left-out log-ratios."""
+def fit_column_mixtures(
+    training: Training, ranks: NDArray, hidden: NDArray
+) -> tuple[ColumnMixtures, NDArray]:
+    """The mixtures of all rows but the `hidden` ones, and the scored rows' left-out log-ratios."""
     y, width, size = training.y, ranks.shape[1], max(_GAPS[-1] + 1, *training.levels, 0)
-    scored, own = ranks[training.scored], y[training.scored, None]
+    is_hidden = np.isin(np.arange(len(y)), hidden)
+    judges = training.scored[~is_hidden[training.scored]]
+    scored, own = ranks[judges], y[judges, None]
     candidates = np.where(np.arange(width) < training.n_numeric, np.array(_GAPS)[:, None], 1)
     tables, scores = [], []
     for gaps in candidates:
-        counts, (components, shares) = _count(ranks, y, gaps, size), _neighbours(scored, gaps, size)
+        counts, (components, shares) = (
+            _count(ranks[~is_hidden], y[~is_hidden], gaps, size, y.max() + 1),
+            _neighbours(scored, gaps, size),
+        )
         tables.append(counts.reshape(width, size, -1))
         itself, sizes = (shares**2).sum(axis=0), tables[-1].sum(axis=1)
         near = [
@@ -77,4 +84,4 @@ def fit_column_mixtures(training: Training, ranks: NDArray) -> tuple[ColumnMixtu
     mixtures = ColumnMixtures(
         candidates[resolution, columns], _STRENGTHS[strength], np.array(tables)[resolution, columns]
     )
-    return mixtures, mixtures.log_ratios(scored, own[:, 0])
+    return mixtures, mixtures.log_ratios(ranks[training.scored], np.where(is_hidden, -1, y)[training.scored])

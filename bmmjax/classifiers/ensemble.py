@@ -33,6 +33,7 @@ _ADDED_VARIANCE = 0.001
 _SMOOTH_SCHEDULE = Schedule(n_sweeps=20, n_draws=2, one_cluster=True)
 _CHEAP_SWEEP = 2e4  # components × features, below which a sweep is not worth a program of its own
 _CELLS_A_SPAN = 2**23
+_ROWS_A_COLUMN = 100
 
 
 def _side_by_side(first: Callable[[], First], second: Callable[[], Second]) -> tuple[First, Second]:
@@ -162,19 +163,29 @@ def fit_classifier(
     if not is_pooled:
         return densities()
     scales = learn_ranks(training.x[:, : training.n_numeric])
+    ranks = scales.look_up(scales.ranks, training.x)
 
     def on_ranks() -> tuple[Any, Any]:
-        ranks = scales.look_up(scales.ranks, training.x)
-        return fit_local_mixture(training, ranks, generators[1]), fit_column_mixtures(training, ranks)
+        return fit_local_mixture(training, ranks, generators[1]), fit_column_mixtures(
+            training, ranks, scored[:0]
+        )
 
     (fit, (smooth, smooth_left_out)), ((local, local_left_out), (columns, ratios)) = _side_by_side(
         lambda: (densities(), _fit_smooth(training, settings, scales, generators[2])), on_ranks
     )
     log_posteriors = [fit.left_out, classifier._posterior(smooth_left_out), local_left_out]
     evidence = pool.gather(log_posteriors, ratios, training.x[scored], classifier.log_shares)
+
+    def without(is_held: NDArray) -> pool.Evidence:
+        """A row's label shapes its neighbours' evidence, which the columns' weights would pass back."""
+        if len(ranks) > _ROWS_A_COLUMN * ranks.shape[1]:
+            return evidence
+        _, blind = fit_column_mixtures(training, ranks, scored[is_held])
+        return pool.gather(log_posteriors, blind, training.x[scored], classifier.log_shares)
+
     counts = sample_weights(training.y[scored], training.class_sizes)
     weights, left_out = pool.fit_pool(
-        evidence, training.y[scored], counts, classifier.log_shares, generators[3]
+        evidence, without, training.y[scored], counts, classifier.log_shares, generators[3]
     )
     members = Members(scales, smooth, local, columns, weights)
     return Fit(fit.classifier._replace(members=members), left_out, fit.components)

@@ -7,6 +7,7 @@ member that is sure of itself. The calibration says little about a row that is e
 rows, so that moves towards the members' plain weighted mean. A row with no values gets π.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -92,15 +93,21 @@ def _fit(
 
 
 def fit_pool(
-    evidence: Evidence, y: NDArray, counts: NDArray, log_shares: NDArray, generator: np.random.Generator
+    evidence: Evidence,
+    without: Callable[[NDArray], Evidence],
+    y: NDArray,
+    counts: NDArray,
+    log_shares: NDArray,
+    generator: np.random.Generator,
 ) -> tuple[Pool, NDArray]:
     """The pool of leave-one-out evidence, and each row's log-probabilities from a pool fitted to others.
 
-    `counts` say how much each row weighs.
+    `without` gives the evidence that does not know the labels of some rows. `counts` weigh the rows.
     """
     folds, left_out = stratified_folds(y, _FOLDS, generator), np.empty((len(y), len(log_shares)))
     whole = _fit(evidence, y, counts, log_shares)
     for is_held in folds == np.unique(folds)[:, None]:
-        pool = _fit(evidence.of_rows(~is_held), y[~is_held], counts[~is_held], log_shares, whole)
-        left_out[is_held] = pool.log_probabilities(evidence.of_rows(is_held)).T
+        blind = without(is_held)
+        pool = _fit(blind.of_rows(~is_held), y[~is_held], counts[~is_held], log_shares, whole)
+        left_out[is_held] = pool.log_probabilities(blind.of_rows(is_held)).T
     return whole._replace(least_observed=float(np.quantile(evidence.observed, 0.05))), left_out

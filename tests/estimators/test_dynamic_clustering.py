@@ -188,7 +188,7 @@ def test_mixed_columns_with_missing_cells_in_several_blocks():
         columns, pd.MultiIndex.from_product([range(1100), [1, 2]], names=["subject", "time"])
     )
     gaps = whole.mask(generator.random(whole.shape) < [0, 0.2, 0.2]).assign(constant=1)
-    model = DynamicClustering(n_sweeps=200, max_sweeps=200, n_chains=2).fit(gaps)
+    model = DynamicClustering(n_sweeps=200, max_sweeps=200, n_chains=2).fit(gaps, features=list(gaps))
     assert mean_ari(model.labels_, truth.reshape(-1, 2)) > 0.99
     filled = model.impute(gaps)
     assert (filled["c"] == whole["c"]).all()
