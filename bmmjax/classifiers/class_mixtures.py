@@ -18,7 +18,7 @@ from bmmjax.mixtures.kernels.base import Arrays, Block, Kernel
 from bmmjax.mixtures.rows import make_class_rows
 from bmmjax.numerics.arrays import bucket, padded, pieces, stage
 from bmmjax.numerics.noise import Noise
-from bmmjax.numerics.runtime import SWEEP_OPTIONS
+from bmmjax.numerics.runtime import QUICK_COMPILE_OPTIONS
 from bmmjax.numerics.special import log
 from bmmjax.runs.chains import WORK_A_CALL
 
@@ -39,7 +39,7 @@ def _sum_over_components(terms: Array, n_classes: int) -> Array:
     return (peak + log(jnp.exp(by_class - peak[:, None]).sum(1))).T
 
 
-@functools.partial(jax.jit, static_argnames="kernel", compiler_options=SWEEP_OPTIONS)
+@functools.partial(jax.jit, static_argnames="kernel", compiler_options=QUICK_COMPILE_OPTIONS)
 def _log_predictive(
     statistics: Array, hyper: Arrays, mass: Array, block: Block, own: Array, kernel: Kernel
 ) -> Array:

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from bmmjax.classifiers.training import Training, class_shares, first_of_classes, spans, stratified_folds
 from bmmjax.numerics.arrays import AnyArray, bucket, padded, stage
-from bmmjax.numerics.runtime import SWEEP_OPTIONS
+from bmmjax.numerics.runtime import QUICK_COMPILE_OPTIONS
 
 _POWER = 8
 _FOLDS, _STEPS, _RATE = 3, 32, 0.3
@@ -73,7 +73,7 @@ def _closeness(query: _Features, reference: _Features, weights: Array, incomplet
     return lax.integer_pow(1 / (1 + own + other - 2 * values @ reference.values.T), _POWER)
 
 
-@functools.partial(jax.jit, static_argnames="incomplete", compiler_options=SWEEP_OPTIONS)
+@functools.partial(jax.jit, static_argnames="incomplete", compiler_options=QUICK_COMPILE_OPTIONS)
 def _learn(
     ramps: Ramps, ranks: Array, y: Array, batches: Array, n_rows: Array, offset: Array, incomplete: bool
 ) -> Array:
@@ -102,7 +102,7 @@ def _learn(
     return log_weights(lax.scan(step, (start, optimiser.init(start)), batches)[0][0])
 
 
-@functools.partial(jax.jit, compiler_options=SWEEP_OPTIONS)
+@functools.partial(jax.jit, compiler_options=QUICK_COMPILE_OPTIONS)
 def _class_sums(
     ramps: Ramps, weights: Array, ranks: Array, own: Array, tiles: Array, members: Array, n_tiles: int
 ) -> Array:

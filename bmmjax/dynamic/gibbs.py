@@ -28,7 +28,7 @@ from bmmjax.numerics import shards
 from bmmjax.numerics.arrays import select
 from bmmjax.numerics.devices import current_device
 from bmmjax.numerics.noise import Noise
-from bmmjax.numerics.runtime import SWEEP_OPTIONS
+from bmmjax.numerics.runtime import SHORT_LOOP_OPTIONS
 from bmmjax.numerics.triangular import SMALL_STACK
 
 _HELD_SWEEPS = 40
@@ -210,6 +210,6 @@ def sweep(state: State, panel: Panel, tuning: Array | int, sampler: Sampler) -> 
     return State(key, state.sweeps + 1, parameters, _occupancy(panel, new, k), imputed, log_likelihood)
 
 
-@functools.partial(jax.jit, static_argnames="sampler", compiler_options=SWEEP_OPTIONS)
+@functools.partial(jax.jit, static_argnames="sampler", compiler_options=SHORT_LOOP_OPTIONS)
 def advance(state: State, panel: Panel, n_sweeps: int, tuning: int, sampler: Sampler) -> State:
     return lax.fori_loop(0, n_sweeps, lambda _, current: sweep(current, panel, tuning, sampler), state)

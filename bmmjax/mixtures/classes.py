@@ -21,7 +21,7 @@ from bmmjax.mixtures.rows import Rows
 from bmmjax.mixtures.sites import sample_log_gamma
 from bmmjax.numerics.arrays import select, stage
 from bmmjax.numerics.noise import Noise, categorical
-from bmmjax.numerics.runtime import SWEEP_OPTIONS
+from bmmjax.numerics.runtime import QUICK_COMPILE_OPTIONS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,6 +118,6 @@ def sweep(state: State, rows: Rows, held: Array | int, sampler: Sampler) -> Stat
     return State(key, state.sweeps + 1, parameters, partition, imputed, state.log_likelihood)
 
 
-@functools.partial(jax.jit, static_argnames="sampler", compiler_options=SWEEP_OPTIONS)
+@functools.partial(jax.jit, static_argnames="sampler", compiler_options=QUICK_COMPILE_OPTIONS)
 def advance(state: State, rows: Rows, n_sweeps: int, held: int, sampler: Sampler) -> State:
     return lax.fori_loop(0, n_sweeps, lambda _, current: sweep(current, rows, held, sampler), state)

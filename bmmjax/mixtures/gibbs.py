@@ -18,7 +18,7 @@ from bmmjax.mixtures.split_merge import split_merge
 from bmmjax.numerics import shards
 from bmmjax.numerics.arrays import AnyArray, select
 from bmmjax.numerics.noise import Noise, categorical
-from bmmjax.numerics.runtime import SWEEP_OPTIONS
+from bmmjax.numerics.runtime import SHORT_LOOP_OPTIONS
 
 _HELD_SWEEPS, _LAST_STEADY_MERGE, _MERGE_EVERY = 10, 30, 10
 
@@ -176,6 +176,6 @@ def sweep(state: State, rows: Rows, tuning: Array | int, sampler: Sampler) -> St
     return State(key, state.sweeps + 1, parameters, partition, imputed, log_likelihood)
 
 
-@functools.partial(jax.jit, static_argnames="sampler", compiler_options=SWEEP_OPTIONS)
+@functools.partial(jax.jit, static_argnames="sampler", compiler_options=SHORT_LOOP_OPTIONS)
 def advance(state: State, rows: Rows, n_sweeps: int, tuning: int, sampler: Sampler) -> State:
     return lax.fori_loop(0, n_sweeps, lambda _, current: sweep(current, rows, tuning, sampler), state)

@@ -20,8 +20,9 @@ SHORT_LOOP_OPTIONS = {
     # Handing a loop of a few microseconds to another core costs more than the loop.
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
-# XLA's older code generator compiles a sweep in two thirds of the time. Later releases lack it.
-SWEEP_OPTIONS = SHORT_LOOP_OPTIONS | (
+# XLA's older code generator, which later releases lack, compiles in two thirds of the time. It suits programs
+# that are mostly matrix products. It slows the other sweeps by half.
+QUICK_COMPILE_OPTIONS = SHORT_LOOP_OPTIONS | (
     {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 )
 

@@ -17,7 +17,7 @@ from bmmjax.mixtures.rows import Rows
 from bmmjax.numerics import shards
 from bmmjax.numerics.arrays import padded
 from bmmjax.numerics.devices import is_distributed, job_devices, own_devices
-from bmmjax.numerics.runtime import SWEEP_OPTIONS
+from bmmjax.numerics.runtime import SHORT_LOOP_OPTIONS
 from bmmjax.runs import processes
 from bmmjax.runs.draws import Sampler
 
@@ -52,7 +52,7 @@ def _evened(rows: Any) -> Any:
 def _sharded(step: Any, sampler: Sampler, mesh: Mesh, layout: tuple[Any, ...]) -> Any:
     body = functools.partial(step.__wrapped__, sampler=sampler)
     mapped = jax.shard_map(body, mesh=mesh, in_specs=layout, out_specs=_STATE, check_vma=False)
-    return jax.jit(mapped, compiler_options=SWEEP_OPTIONS)
+    return jax.jit(mapped, compiler_options=SHORT_LOOP_OPTIONS)
 
 
 class Spread:
