@@ -54,7 +54,8 @@ def measure(name, folder, scale, is_quick):
         (cold, compiled), memory = run(2, cache)
         row = {"cold": cold}
     else:
-        ((cold,), _), ((warm, compiled), memory) = run(1, cache), run(2, cache)
+        # Memory is always that of a process that compiles, so that the sizes compare.
+        ((cold,), memory), ((warm, compiled), _) = run(1, cache), run(2, cache)
         row = {"cold": cold, "warm": warm}
     row |= {"compiled": compiled, "GB": memory}
     if feature.peer and scale != TENTH:
