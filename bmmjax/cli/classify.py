@@ -72,6 +72,7 @@ def classify(
     """
     from bmmjax.estimators.dp_classifier import DPMixtureClassifier
     from bmmjax.io.feature_tables import read_features, read_model_rows
+    from bmmjax.io.files import split_sheet
     from bmmjax.io.tables import write_table
 
     wanted = common.column_names(columns, further)
@@ -81,7 +82,7 @@ def classify(
         )
     common.check_outputs([file, predict], output=output, save=save, plot=plot)
     if predict is not None and str(predict) != "-":
-        predict.stat()  # a wrong path should not wait for the fit
+        split_sheet(predict)[0].stat()  # a wrong path should not wait for the fit
     features, labels, left_out, table = read_features(file, wanted, label, decimal)
     if features.columns.empty:
         raise ValueError(
