@@ -11,14 +11,14 @@ from jax import Array, lax
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import logsumexp
 
-from bmmjax.classifiers.training import spans
 from bmmjax.mixtures import classes
 from bmmjax.mixtures.gibbs import Sampler
 from bmmjax.mixtures.kernels.base import Arrays, Block, Kernel
 from bmmjax.mixtures.rows import make_class_rows
-from bmmjax.numerics.arrays import bucket, padded, pieces, stage
+from bmmjax.numerics.arrays import stage
 from bmmjax.numerics.noise import Noise
 from bmmjax.numerics.runtime import QUICK_COMPILE_OPTIONS
+from bmmjax.numerics.shapes import bucket, padded, pieces, spans
 from bmmjax.numerics.special import log
 from bmmjax.runs.chains import WORK_A_CALL
 
@@ -46,7 +46,8 @@ def _log_predictive(
     """(rows, classes). A row is left out of the component `own`, unless that is −1."""
     flat, known = statistics.reshape(mass.size, -1), jnp.maximum(own, 0)
     totals = mass.sum(1, keepdims=True)
-    terms = kernel.log_predictive(flat, hyper, block) + jnp.log(mass / totals).reshape(-1, 1)
+    terms = kernel.log_predictive(kernel.predictive(flat, hyper, block), block)
+    terms += jnp.log(mass / totals).reshape(-1, 1)
     left_out = lax.cond(
         own.max() < 0, lambda: 0.0 * own, lambda: kernel.log_left_out(flat, hyper, block, known)
     )

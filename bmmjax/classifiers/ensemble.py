@@ -21,9 +21,10 @@ from bmmjax.classifiers.density import (
 )
 from bmmjax.classifiers.local_mixture import LocalMixture, fit_local_mixture
 from bmmjax.classifiers.scales import Ranks, learn_ranks
-from bmmjax.classifiers.training import Training, class_shares, sample_weights, spans
+from bmmjax.classifiers.training import Training, class_shares, sample_weights
 from bmmjax.numerics.devices import current_device
 from bmmjax.numerics.runtime import double_precision, make_room_for_programs
+from bmmjax.numerics.shapes import spans
 
 First = TypeVar("First")
 Second = TypeVar("Second")

@@ -16,9 +16,10 @@ import optax
 from jax import Array, lax
 from numpy.typing import NDArray
 
-from bmmjax.classifiers.training import Training, class_shares, first_of_classes, spans, stratified_folds
-from bmmjax.numerics.arrays import AnyArray, bucket, padded, stage
+from bmmjax.classifiers.training import Training, class_shares, first_of_classes, stratified_folds
+from bmmjax.numerics.arrays import AnyArray, stage
 from bmmjax.numerics.runtime import QUICK_COMPILE_OPTIONS
+from bmmjax.numerics.shapes import bucket, padded, spans
 
 _POWER = 8
 _FOLDS, _STEPS, _RATE = 3, 32, 0.3

@@ -74,7 +74,3 @@ def without_copies(x: NDArray, y: NDArray) -> tuple[NDArray, NDArray]:
 
 def stratified_folds(y: NDArray, n_folds: int, generator: np.random.Generator) -> NDArray:
     return np.argsort(by_class(y, generator)) % n_folds
-
-
-def spans(n_rows: int, size: int) -> list[slice]:
-    return [slice(first, first + size) for first in range(0, n_rows, size)]

@@ -26,14 +26,16 @@ def panel_kernel(x: ArrayLike, kernel: Kernel) -> Kernel:
     return kernel.for_data(visits_made(np.asarray(x)))
 
 
+def visit_scores(kernel: Kernel, atoms: Arrays, x: Array, variance: Array) -> Array:
+    """(atoms, subjects): the log-densities of one time's (columns, subjects), and 0 for a missed visit."""
+    is_missed = jnp.isnan(x).all(0)
+    block = Block(jnp.nan_to_num(x), ~jnp.isnan(x) | is_missed, variance)
+    return jnp.where(is_missed, 0, kernel.log_density(atoms, block))
+
+
 def _observe(x: Array, kernel: Kernel, atoms: Arrays, log_weights: Array, variance: Array) -> None:
     def score(time: tuple[Arrays, Array]) -> Array:
-        observed = ~jnp.isnan(time[1])
-        return jnp.where(
-            observed.any(0),
-            kernel.log_density(time[0], Block(jnp.nan_to_num(time[1]), observed, variance)),
-            0,
-        )
+        return visit_scores(kernel, *time, variance)
 
     _, log_likelihoods = paths.forward(log_weights, score, (atoms, jnp.moveaxis(x, 0, -1)), len(x))
     numpyro.factor("log_likelihood", log_likelihoods.sum())

@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from bmmjax.mixtures.kernels.base import Block
 from bmmjax.mixtures.rows import make_rows
-from bmmjax.numerics.arrays import AnyArray, bucket
+from bmmjax.numerics.arrays import AnyArray
+from bmmjax.numerics.shapes import bucket
 
 
 class Panel(NamedTuple):

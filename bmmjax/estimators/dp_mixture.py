@@ -128,12 +128,8 @@ class DPMixture(ClusterMixin, FittedRepr, MixtureEstimator):
     def score_samples(self, X: Any, *, groups: Any = None) -> NDArray:
         """The log posterior predictive density of each row's observed values, in their own units."""
         x, positions = self._encode(X, groups)
-        result = self._encoding.log_jacobian(x)
-        for rows, log_density, _ in predictive.term_probabilities(
-            self._run.sampler.kernel, self._terms, x, positions
-        ):
-            result[rows] += log_density
-        return result
+        log_density, _ = predictive.average(self._run.sampler.kernel, self._terms, self._shares, x, positions)
+        return log_density + self._encoding.log_jacobian(x)
 
     def score(self, X: Any, y: Any = None, *, groups: Any = None) -> float:
         return float(self.score_samples(X, groups=groups).mean())
@@ -144,12 +140,7 @@ class DPMixture(ClusterMixin, FittedRepr, MixtureEstimator):
         terms = self._terms._replace(
             log_weights=np.where(self._shares.any(axis=1), self._terms.log_weights, -np.inf)
         )
-        result = np.empty((len(x), self.n_clusters_))
-        for rows, _, probabilities in predictive.term_probabilities(
-            self._run.sampler.kernel, terms, x, positions
-        ):
-            result[rows] = probabilities.T @ self._shares
-        return result
+        return predictive.average(self._run.sampler.kernel, terms, self._shares, x, positions)[1]
 
     def predict(self, X: Any, *, groups: Any = None) -> NDArray:
         return self.predict_proba(X, groups=groups).argmax(axis=1)
@@ -164,22 +155,23 @@ class DPMixture(ClusterMixin, FittedRepr, MixtureEstimator):
         if column not in numeric:
             raise ValueError(f"column is {column!r}, but must be one of the numeric columns {numeric}.")
         points = as_frame(np.ravel(grid), "grid").set_axis([column], axis=1)
-        x, table = self._encoding.encode(points), np.empty((len(points), 3))
-        for rows, values in predictive.draw_log_densities(self._run, x, self._group_positions(group, len(x))):
-            density = np.exp(values + self._encoding.log_jacobian(x[rows]))
-            table[rows] = np.c_[
-                density.mean(axis=0), np.quantile(density, [(1 - level) / 2, (1 + level) / 2], axis=0).T
-            ]
-        return pd.DataFrame(table, pd.Index(points[column]), ["density", "low", "high"])
+        x = self._encoding.encode(points)
+
+        def mean_and_band(log_densities: NDArray) -> NDArray:
+            densities = np.exp(log_densities)
+            band = np.quantile(densities, [(1 - level) / 2, (1 + level) / 2], axis=0)
+            return np.vstack([densities.mean(axis=0), band])
+
+        table = predictive.over_draws(self._run, mean_and_band, x, self._group_positions(group, len(x)))
+        table *= np.exp(self._encoding.log_jacobian(x))
+        return pd.DataFrame(table.T, pd.Index(points[column]), ["density", "low", "high"])
 
     def waic(self, X: Any, *, groups: Any = None) -> pd.Series:
         """On the training rows X: `waic` = −2 `elpd`, the latter's `standard_error`, and `p_waic`."""
         x, positions = self._encode(X, groups)
         if len(x) != len(self.labels_):
             raise ValueError(f"X is not the {len(self.labels_):,} training rows. For other rows, use score.")
-        fit, penalty = np.empty((2, len(x)))
-        for rows, values in predictive.draw_log_densities(self._run, x, positions):
-            fit[rows], penalty[rows] = waic_terms(values)
+        fit, penalty = predictive.over_draws(self._run, waic_terms, x, positions)
         return waic_table(fit + self._encoding.log_jacobian(x), penalty)
 
     def sample(self, n_samples: int = 1, *, group: Any = None, random_state: Any = None) -> Any:

@@ -1,6 +1,5 @@
 """Regression as the conditional distribution of a joint mixture."""
 
-from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +16,6 @@ from bmmjax.estimators.placement import on_device
 from bmmjax.estimators.shared_tables import all_rows, representatives
 from bmmjax.estimators.table_encoding import as_frame, learn_encoding
 from bmmjax.numerics.checks import proportion
-from bmmjax.numerics.quantiles import student_mixture_quantile
 from bmmjax.runs import predictive
 
 _TARGET = "<y>"
@@ -79,47 +77,33 @@ class DPMixtureRegressor(RegressorMixin, FittedRepr, MixtureEstimator):
         check_is_fitted(self)
         return self._encoding.align(X, self._encoding.columns[1:])
 
-    def _weights(self, x: NDArray, groups: Any) -> Iterator[tuple[NDArray, NDArray, NDArray]]:
-        return predictive.term_probabilities(
-            self._run.sampler.kernel, self._terms, x, self._group_positions(groups, len(x))
-        )
-
-    def _conditionals(self, x: NDArray, groups: Any) -> Iterator[tuple[NDArray, NDArray, NDArray]]:
-        """Yield some rows' positions, each term's weight, and its location, scale and degrees of freedom."""
-        students = predictive.evaluate(self._run.sampler.kernel, "conditional", self._terms[:2], x)
-        for (rows, _, weights), (_, student) in zip(self._weights(x, groups), students, strict=True):
-            yield rows, weights, student
+    def _encode(self, frame: pd.DataFrame, groups: Any) -> tuple[NDArray, NDArray]:
+        return self._encoding.encode(frame), self._group_positions(groups, len(frame))
 
     def _in_units(self, standardised: NDArray) -> NDArray:
         return self._encoding.centre[0] + self._encoding.scale[0] * standardised
 
     def predict(self, X: Any, *, groups: Any = None) -> NDArray:
         """The mean of y given each row."""
-        x = self._frame(X).pipe(self._encoding.encode)
-        result = np.empty(len(x))
-        for rows, weights, (location, _, _) in self._conditionals(x, groups):
-            result[rows] = (weights * location).sum(axis=0)
-        return self._in_units(result)
+        rows = self._encode(self._frame(X), groups)
+        return self._in_units(predictive.average(self._run.sampler.kernel, self._terms, None, *rows)[1][:, 0])
 
     def predict_quantiles(
         self, X: Any, quantiles: Any = (0.025, 0.5, 0.975), *, groups: Any = None
     ) -> NDArray:
         """Quantiles of y given each row, as (rows, quantiles)."""
         levels = [proportion(level, "a quantile") for level in np.ravel(quantiles).tolist()]
-        x = self._frame(X).pipe(self._encoding.encode)
-        result = np.empty((len(x), len(levels)))
-        for rows, weights, (location, scale, df) in self._conditionals(x, groups):
-            result[rows] = np.transpose(
-                [student_mixture_quantile(weights, location, scale, df, level) for level in levels]
-            )
-        return self._in_units(result)
+        rows = self._encode(self._frame(X), groups)
+        kernel = self._run.sampler.kernel
+        return self._in_units(predictive.conditional_quantiles(kernel, self._terms, levels, *rows))
 
     def log_density(self, X: Any, y: Any, *, groups: Any = None) -> NDArray:
         """ln p(y | x) for each row, in the units of y."""
         checks.check_same_order(X, y, ("X", "y"))
         frame = self._frame(X)
-        result = np.full(len(frame), -np.log(self._encoding.scale[0]))
-        for sign, table in ((1, _with_target(frame, y)), (-1, frame)):
-            for rows, log_density, _ in self._weights(self._encoding.encode(table), groups):
-                result[rows] += sign * log_density
-        return result
+        kernel, no_values = self._run.sampler.kernel, np.empty((len(self._terms.draw), 0))
+        joint, marginal = (
+            predictive.average(kernel, self._terms, no_values, *self._encode(table, groups))[0]
+            for table in (_with_target(frame, y), frame)
+        )
+        return joint - marginal - np.log(self._encoding.scale[0])

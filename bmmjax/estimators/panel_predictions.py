@@ -64,11 +64,13 @@ class PanelPredictions(PanelResults):
 
     def _cluster_probabilities(self, X: Any) -> tuple[list[NDArray], pd.Index]:
         x, visits = self._encode(X)
-        result = [np.empty((len(x), len(names))) for names in self._names]
-        for some, _, probabilities in panel_predictive.follow(self._chains, x):
-            for t, shares in enumerate(self._shares):
-                result[t][some] = normalise(np.tensordot(probabilities[:, t], shares, ([0, 1], [0, 1])))
-        return result, visits.subjects
+
+        def side_by_side(_: NDArray, __: NDArray, probabilities: NDArray) -> NDArray:
+            times = zip(probabilities.swapaxes(0, 1), self._shares, strict=True)
+            return np.hstack([normalise(panel_predictive.average(*time)) for time in times])
+
+        table = panel_predictive.follow(self._chains, x, side_by_side)
+        return np.split(table, np.cumsum(list(map(len, self._names)))[:-1], axis=1), visits.subjects
 
     def predict_proba(self, X: Any) -> pd.DataFrame:
         """Like `probabilities_`, for new subjects, given that they start no new cluster."""
@@ -106,9 +108,8 @@ class PanelPredictions(PanelResults):
 
     def _pointwise(self, x: NDArray) -> tuple[NDArray, NDArray]:
         """Each subject's log predictive density in the user's units, and its variance over the draws."""
-        fit, penalty = np.concatenate(
-            [waic_terms(own) for _, own, _ in panel_predictive.follow(self._chains, x)], axis=1
-        )
+        terms = panel_predictive.follow(self._chains, x, lambda _, own, __: np.column_stack(waic_terms(own)))
+        fit, penalty = terms.T
         return fit + self._log_jacobian(x), penalty
 
     def score_samples(self, X: Any) -> pd.Series:

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from bmmjax.mixtures.kernels.base import Block
-from bmmjax.numerics.arrays import AnyArray, bucket
+from bmmjax.numerics.arrays import AnyArray
 from bmmjax.numerics.devices import current_device, own_devices
+from bmmjax.numerics.shapes import bucket
 
 BLOCK = 1024
 _ACCELERATOR_CELLS = 2**26

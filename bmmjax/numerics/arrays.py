@@ -6,30 +6,11 @@ from typing import Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
-from numpy.typing import NDArray
 
 Tree = TypeVar("Tree")
 AnyArray: TypeAlias = Any
 """A field that is NumPy while the host prepares it, and JAX inside compiled code."""
-
-
-def bucket(size: int, smallest: int) -> int:
-    """The next power of two. Arrays that are padded to it share compiled programs."""
-    return max(smallest, 1 << (int(size) - 1).bit_length())
-
-
-def pieces(total: int, most: float) -> list[int]:
-    """Whole numbers that add up to `total`, none above `most` unless that is below 1."""
-    return np.diff([*range(0, total, max(int(most), 1)), total]).tolist()
-
-
-def padded(table: NDArray, *shape: int) -> NDArray:
-    """With zeros at the end of its first axes, up to `shape`."""
-    result = np.zeros((*shape, *table.shape[len(shape) :]), table.dtype)
-    result[tuple(map(slice, table.shape))] = table
-    return result
 
 
 def fold(combine: Callable[[Array, Array], Array], x: Array) -> Array:

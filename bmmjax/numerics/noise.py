@@ -20,6 +20,13 @@ _GAMMA_TRIES = 5  # each succeeds with probability 0.95 or more
 _GRID = 16
 
 
+def _try_gamma(d: Array, x: Array, log_uniform: Array) -> tuple[Array, Array]:
+    """Marsaglia and Tsang's try at Gamma(d + 1/3) from a normal x: ln(value / d), and whether it counts."""
+    root = 1 + x * jax.lax.rsqrt(9 * d)
+    log_v = 3 * log(jnp.maximum(root, 1e-10))
+    return log_v, log_uniform < x * x / 2 + d * (1 - root**3 + log_v)
+
+
 class Noise:
     """Hands out independent random numbers while a function is traced. Make one for each trace."""
 
@@ -55,13 +62,27 @@ class Noise:
         a = jnp.asarray(shape_parameter, float)
         d, tries = a + 2 / 3, (_GAMMA_TRIES, *a.shape)
         x, log_u = self.normal(tries), jnp.log(self.uniform((_GAMMA_TRIES + 1, *a.shape)))
-        root = 1 + x * jax.lax.rsqrt(9 * d)[None]
-        log_v = 3 * jnp.log(jnp.maximum(root, 1e-10))
-        accepted = log_u[1:] < x * x / 2 + d[None] * (1 - root**3 + log_v)
+        log_v, accepted = _try_gamma(d[None], x, log_u[1:])
         chosen = jnp.zeros_like(a)
         for ok, value in zip(accepted, log_v, strict=True):
             chosen = jnp.where(ok, value, chosen)
         return jnp.log(d) + chosen + log_u[0] / jnp.maximum(a, 1e-30)
+
+    def many_gammas(self, shape_parameter: Array) -> Array:
+        """Gamma(a, 1) variables, several times as fast as `log_gamma`, which makes every try for all.
+
+        Its first try fails for under 5%, and only those are drawn again.
+        """
+
+        def first_try(a: Array, x: Array, uniform: Array) -> tuple[Array, Array]:
+            log_v, accepted = _try_gamma(a + 2 / 3, x, log(uniform[1]))
+            return (a + 2 / 3) * jnp.exp(log_v + log(uniform[0]) / a), ~accepted
+
+        a = shape_parameter.ravel()
+        gammas, failed = stage(first_try, a, self.normal(a.shape), self.uniform((2, a.size)))
+        (again,) = jnp.nonzero(failed, size=a.size // 12 + 32, fill_value=a.size)
+        redrawn = jnp.exp(self.log_gamma(a.at[again].get(mode="clip")))
+        return gammas.at[again].set(redrawn, mode="drop").reshape(shape_parameter.shape)
 
     def log_dirichlet(self, concentration: Array) -> Array:
         """The logarithm of Dirichlet variables along the last axis."""

@@ -1,42 +1,83 @@
 """Quantiles of mixtures of Student's t distributions."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtri, stdtr, stdtrit
+from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
 _TOLERANCE = 1e-4  # of the smaller tail's probability
 _MOST_STEPS = 200
+_LEAST_DF_FOR_SERIES = 20
 
 
-def student_mixture_quantile(
-    weights: NDArray, location: NDArray, scale: NDArray, df: NDArray, level: float
+def student_cdf(score: NDArray, df: NDArray) -> tuple[NDArray, NDArray]:
+    """The distribution function, and roughly the density over that of a standard normal at 0.
+
+    Hill's (1970) series for the equivalent normal score takes a tenth of the time of `stdtr`.
+    """
+    decay, shifted = np.log1p(score * score / df), df - 0.5
+    y, b = shifted * decay, 48 * shifted * shifted
+    correction = y + 3 - (((0.4 * y + 3.3) * y + 24) * y + 85.5) / (0.8 * y * y + 100 + b)
+    below = ndtr(np.copysign((1 + correction / b) * np.sqrt(y), score))
+    heavy = np.flatnonzero(df < _LEAST_DF_FOR_SERIES)
+    below[heavy] = stdtr(df[heavy], score[heavy])
+    return below, (1 - 0.25 / df) * np.exp(-0.5 * y - 0.75 * decay)
+
+
+class _Mixtures(NamedTuple):
+    """The terms of one mixture after those of another. Only `counts` has one entry a mixture."""
+
+    weights: NDArray
+    location: NDArray
+    scale: NDArray
+    df: NDArray
+    counts: NDArray
+
+    def reduce(self, values: NDArray, combine: np.ufunc = np.add) -> NDArray:
+        return combine.reduceat(values, np.cumsum(self.counts) - self.counts)
+
+    def only(self, chosen: NDArray) -> "_Mixtures":
+        kept = np.flatnonzero(chosen.repeat(self.counts))
+        return _Mixtures._make([*(part.take(kept) for part in self[:-1]), self.counts[chosen]])
+
+
+def student_mixture_quantiles(
+    log_weights: NDArray, location: NDArray, scale: NDArray, df: NDArray, levels: list[float]
 ) -> NDArray:
-    """One mixture a column. Newton's method on the probit of the distribution function, within a bracket."""
-    tolerance, n_rows, target = _TOLERANCE * min(level, 1 - level), weights.shape[1], ndtri(level)
-    term, row = np.nonzero(weights > tolerance / len(weights))
-    terms = np.stack([part[term, row] for part in (weights, location, scale, df)])
-    point = np.bincount(row, terms[0] * (terms[1] + terms[2] * target), n_rows)
+    """(levels, mixtures), from arrays of (terms, mixtures). The weights need not add up to 1."""
+    relative = log_weights - log_weights.max(axis=0)
+    negligible = _TOLERANCE * np.min([*levels, *np.subtract(1, levels), 1]) / (2 * len(relative))
+    mixture, term = np.nonzero((relative > np.log(negligible)).T)
+    logs, *student = (part.take(term * part.shape[1] + mixture) for part in (relative, location, scale, df))
+    mixtures = _Mixtures._make([np.exp(logs), *student, np.bincount(mixture)])
+    mixtures.weights[:] /= mixtures.reduce(mixtures.weights)[mixture]
+    return np.reshape([_quantile(mixtures, level) for level in levels], (len(levels), relative.shape[1]))
+
+
+def _quantile(mixtures: _Mixtures, level: float) -> NDArray:
+    """Newton's method on the probit of the distribution function, within a bracket."""
+    tolerance, target = _TOLERANCE * min(level, 1 - level), ndtri(level)
+    weights, location, scale, df, counts = mixtures
+    result, rows = np.empty(len(counts)), np.arange(len(counts))
+    point = mixtures.reduce(weights * (location + scale * target))
     # No term's quantile is further out than that of the heaviest tail.
-    reach = np.zeros(n_rows)
-    np.maximum.at(
-        reach, row, np.abs(terms[1] - point[row]) + terms[2] * (0.1 + abs(stdtrit(terms[3].min(), level)))
-    )
-    low, high, is_open = point - reach, point + reach, np.ones(n_rows, bool)
+    furthest = 0.1 + abs(stdtrit(df.min(), level))
+    reach = mixtures.reduce(np.abs(location - point.repeat(counts)) + scale * furthest, np.maximum)
+    low, high = point - reach, point + reach
     for number in range(_MOST_STEPS):
-        weights, location, scale, df = terms
-        score = (point[row] - location) / scale
-        below = np.bincount(row, weights * stdtr(df, score), n_rows)
-        is_open &= np.abs(below - level) > tolerance
+        each, density = student_cdf((point.repeat(counts) - location) / scale, df)
+        result[rows] = point
+        below, height = mixtures.reduce(weights * each), mixtures.reduce(weights * density / scale)
+        is_open = np.abs(below - level) > tolerance
         if not is_open.any():
             break
-        # The density is only roughly normalised, which changes the steps and not their end.
-        height = weights / scale * (1 - 1 / (4 * df)) * (1 + score**2 / df) ** (-(df + 1) / 2)
         low, high = np.where(below < level, point, low), np.where(below < level, high, point)
         with np.errstate(all="ignore"):
             probit = ndtri(below)
-            step = point + (target - probit) * np.exp(-(probit**2) / 2) / np.bincount(row, height, n_rows)
-        is_safe = (low < step) & (step < high) & (number % 4 < 3)
-        point = np.where(is_open, np.where(is_safe, step, (low + high) / 2), point)
-        if not (kept := is_open[row]).all():
-            terms, row = terms[:, kept], row[kept]
-    return point
+            step = point + (target - probit) * np.exp(-(probit**2) / 2) / height
+        point = np.where((low < step) & (step < high) & (number % 4 < 3), step, (low + high) / 2)
+        if not is_open.all():
+            weights, location, scale, df, counts = mixtures = mixtures.only(is_open)
+            rows, point, low, high = (part[is_open] for part in (rows, point, low, high))
+    return result

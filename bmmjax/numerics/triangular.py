@@ -36,9 +36,24 @@ def invert_lower(lower: Array) -> Array:
     return _for_stack(invert, lower)
 
 
+def solve_lower(lower: Array, vectors: Array) -> Array:
+    """Each matrix's inverse times its vector, by substitution in all of them at once."""
+
+    def substitute(j: Array, solved: Array) -> Array:
+        row = lower[..., j, :]
+        return solved.at[..., j].set((vectors[..., j] - (row * solved).sum(-1)) / row[..., j])
+
+    return lax.fori_loop(0, lower.shape[-1], substitute, jnp.zeros_like(vectors))
+
+
 def log_diagonal(lower: Array) -> Array:
     """The log-determinant of triangular matrices."""
     return jnp.log(jnp.diagonal(lower, axis1=-2, axis2=-1)).sum(-1)
+
+
+def transform(matrices: Array, vectors: Array) -> Array:
+    """Each matrix times its vector."""
+    return (matrices * vectors[..., None, :]).sum(-1)
 
 
 def gram(root: Array) -> Array:

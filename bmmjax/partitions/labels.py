@@ -3,13 +3,14 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from bmmjax.numerics.shapes import spans
+
 _CHUNK_ENTRIES = 2**19
 
 
 def chunks(count: int, entries_each: int) -> list[slice]:
     """Slices of `count` rows, few enough at a time that temporary arrays stay small."""
-    step = max(1, _CHUNK_ENTRIES // max(1, entries_each))
-    return [slice(start, start + step) for start in range(0, count, step)]
+    return spans(count, _CHUNK_ENTRIES // max(1, entries_each))
 
 
 def _whole_numbers(values: ArrayLike, name: str, dimensions: tuple[int, ...], layout: str) -> NDArray:

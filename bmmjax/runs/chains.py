@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from bmmjax.dynamic.panel import Panel
 from bmmjax.mixtures.gibbs import State
 from bmmjax.mixtures.rows import Rows
-from bmmjax.numerics.arrays import pieces
 from bmmjax.numerics.devices import current_device, job_devices
 from bmmjax.numerics.runtime import double_precision, make_room_for_programs, one_blas_thread, worker_count
+from bmmjax.numerics.shapes import pieces
 from bmmjax.runs import processes
 from bmmjax.runs.checkpoints import Checkpoint
 from bmmjax.runs.draws import Draws, Run, Sampler, diagnose, fills, record, stack

@@ -3,20 +3,25 @@
 x is (subjects, times, columns), encoded. Answers average over draws, each a hidden Markov chain.
 """
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from numpy.typing import NDArray
 
 from bmmjax.dynamic import paths
-from bmmjax.mixtures.kernels.base import Kernel
-from bmmjax.numerics.runtime import double_precision
-from bmmjax.runs.predictive import evaluate
+from bmmjax.dynamic.model import visit_scores
+from bmmjax.dynamic.panel import visits_made
+from bmmjax.mixtures.kernels.base import Arrays, Kernel
+from bmmjax.numerics.runtime import SHORT_LOOP_OPTIONS, double_precision
+from bmmjax.numerics.shapes import bucket, padded, spans
+from bmmjax.runs.workers import in_parallel
 
-_ENTRIES_AT_ONCE = 2**24
+_ENTRIES_AT_ONCE = 2**20
 
 
 class Chains(NamedTuple):
@@ -27,76 +32,86 @@ class Chains(NamedTuple):
     log_weights: NDArray
 
 
-@jax.jit
-def _filter_and_smooth(log_weights: Array, scores: Array) -> tuple[Array, Array]:
-    def of_draw(draw: tuple[Array, Array]) -> tuple[Array, Array]:
-        filtered, log_likelihood = paths.forward(draw[0], lambda own: own, draw[1], scores.shape[-1])
-        return log_likelihood, paths.smooth(draw[0], filtered)
+@functools.partial(jax.jit, static_argnames="kernel", compiler_options=SHORT_LOOP_OPTIONS)
+def _smooth(atoms: Arrays, log_weights: Array, x: Array, kernel: Kernel) -> tuple[Array, Array]:
+    """`atoms` are (times, draws × K, ...), since the gaps in a visit are integrated out for all at once."""
 
-    return jax.lax.map(of_draw, (log_weights, scores))
+    def score(time: tuple[Arrays, Array]) -> Array:
+        scores = visit_scores(kernel, *time, jnp.zeros((kernel.width, 1)))
+        return scores.reshape(len(log_weights), -1, len(x))
 
+    scores = lax.map(score, (atoms, jnp.moveaxis(x, 0, -1)))
 
-def _scores(chains: Chains, x: NDArray, size: int) -> NDArray:
-    """(draws, times, K, size), with 0 for missed visits and for padding."""
-    n_draws, n_times, _, k = chains.log_weights.shape
-    kernel, scores = (
-        chains.kernel.for_data(np.full((1, x.shape[2]), np.nan)),
-        np.zeros((n_times, n_draws, k, size)),
-    )
-    for t, own in enumerate(scores):
-        if len(seen := np.flatnonzero(~np.isnan(x[:, t]).all(axis=1))):
-            atoms = {name: a[:, t].reshape(n_draws * k, *a.shape[3:]) for name, a in chains.atoms.items()}
-            for chosen, values in evaluate(kernel, "log_density", (atoms,), x[seen, t]):
-                own[..., seen[chosen]] = values.reshape(n_draws, k, -1)
-    return scores.swapaxes(0, 1)
+    def of_draw(draw: Array) -> tuple[Array, Array]:
+        own, times = log_weights[draw], jnp.arange(len(scores))
+        filtered, log_likelihood = paths.forward(own, lambda time: scores[time, draw], times, len(x))
+        return log_likelihood, paths.smooth(own, filtered)
+
+    return lax.map(of_draw, jnp.arange(len(log_weights)))
 
 
-def follow(chains: Chains, x: NDArray) -> Iterator[tuple[slice, NDArray, NDArray]]:
-    """Yield some subjects, their log-likelihood in each draw, and their smoothed label probabilities.
+def follow(chains: Chains, x: NDArray, answer: Callable[[NDArray, NDArray, NDArray], NDArray]) -> NDArray:
+    """`answer` for some subjects at a time, joined along the first axis.
 
-    Those are (draws, times, K, subjects).
+    It gets their visits, their log-likelihood in each draw, and their smoothed label probabilities as
+    (draws, times, K, subjects).
     """
-    most = max(_ENTRIES_AT_ONCE // chains.log_weights[:, :, 0].size, 8)
-    size = min(1 << most.bit_length() - 1, 16 if len(x) <= 16 else 512)
-    for first in range(0, len(x), size):
-        some = slice(first, first + size)
-        with double_precision():
-            results = jax.device_get(_filter_and_smooth(chains.log_weights, _scores(chains, x[some], size)))
-        yield some, results[0][..., : len(x[some])], results[1][..., : len(x[some])]
+    most = _ENTRIES_AT_ONCE // chains.log_weights[:, :, 0].size
+    size = min(bucket(most, 16), 16 if len(x) <= 16 else 256)
+    kernel, n_times = chains.kernel.for_data(visits_made(x)), x.shape[1]
+    atoms = {name: a.swapaxes(0, 1).reshape(n_times, -1, *a.shape[3:]) for name, a in chains.atoms.items()}
+    with double_precision():
+        parameters = jax.device_put((atoms, chains.log_weights))
+
+    def of_span(some: slice) -> NDArray:
+        results = jax.device_get(_smooth(*parameters, padded(x[some], size), kernel))
+        return answer(x[some], *(result[..., : len(x[some])] for result in results))
+
+    return np.concatenate(in_parallel(of_span, spans(len(x), size)))
 
 
-def _atom(chains: Chains, name: str, time: int) -> NDArray | None:
-    """The kernel's atoms of that name, or those of its part that has them, as (draws × K, ...)."""
-    found = [a[:, time] for key, a in chains.atoms.items() if key.rpartition("/")[2] == name]
-    return found[0].reshape(-1, *found[0].shape[2:]) if found else None
+def average(probabilities: NDArray, values: NDArray) -> NDArray:
+    """(subjects, columns), from one time's (draws, K, subjects) and (draws, K, columns)."""
+    return (values.swapaxes(1, 2) @ probabilities).mean(axis=0).T
 
 
-def _expected_numbers(mean: NDArray, root: NDArray | None, x: NDArray, weights: NDArray) -> NDArray:
+def _atoms(chains: Chains, name: str) -> NDArray | None:
+    """The kernel's atoms of that name, or those of its part that has them, with the time first."""
+    found = [a for key, a in chains.atoms.items() if key.rpartition("/")[2] == name]
+    return found[0].swapaxes(0, 1) if found else None
+
+
+def _expected_numbers(mean: NDArray, root: NDArray | None, x: NDArray, probabilities: NDArray) -> NDArray:
     """Each cluster regresses the missing numbers on the others. That is linear, with heavy tails too."""
     gaps = np.isnan(x)
-    filled = np.where(gaps, weights @ mean, x)
+    filled = np.where(gaps, average(probabilities, mean), x)
     if root is None:
         return filled
-    precision = root.swapaxes(1, 2) @ root
     for gap in np.unique(gaps[gaps.any(axis=1) & ~gaps.all(axis=1)], axis=0):
-        rows, own = np.flatnonzero((gaps == gap).all(axis=1)), precision[:, gap]
+        rows, own = np.flatnonzero((gaps == gap).all(axis=1)), root[..., gap].swapaxes(-1, -2) @ root
         slopes = -np.linalg.solve(own[..., gap], own[..., ~gap])
-        intercepts = mean[:, gap] - np.einsum("amo,ao->am", slopes, mean[:, ~gap])
-        tilt = np.einsum("rmo,ro->rm", np.tensordot(weights[rows], slopes, 1), x[rows][:, ~gap])
-        filled[np.ix_(rows, gap)] = weights[rows] @ intercepts + tilt
+        expected = mean[..., gap, None] + slopes @ (x[rows][:, ~gap].T - mean[..., ~gap, None])
+        filled[np.ix_(rows, gap)] = np.einsum("dkmr,dkr->rm", expected, probabilities[..., rows]) / len(mean)
     return filled
 
 
 def fill(chains: Chains, x: NDArray, levels: list[int]) -> NDArray:
     """x with each missing number at its posterior mean, and each missing category at its most probable."""
-    filled, n_numbers = x.copy(), x.shape[2] - len(levels)
-    for some, _, probabilities in follow(chains, x):
-        for t, visits in enumerate(filled[some].swapaxes(0, 1)):
-            weights = probabilities[:, t].reshape(-1, len(visits)).T / len(probabilities)
-            numbers, codes = visits[:, :n_numbers], visits[:, n_numbers:]
-            if (mean := _atom(chains, "mean", t)) is not None:
-                numbers[:] = _expected_numbers(mean, _atom(chains, "root", t), numbers, weights)
-            if (logs := _atom(chains, "log_probability", t)) is not None:
-                columns = np.split(weights @ np.exp(logs), np.cumsum(levels)[:-1], axis=1)
+    means, roots, logs = (_atoms(chains, name) for name in ("mean", "root", "log_probability"))
+
+    def fill_some(subjects: NDArray, _: NDArray, probabilities: NDArray) -> NDArray:
+        subjects = subjects.copy()
+        for t, visits in enumerate(subjects.swapaxes(0, 1)):
+            numbers, codes = np.split(visits, [x.shape[2] - len(levels)], axis=1)
+            if means is not None:
+                root = None if roots is None else roots[t]
+                numbers[:] = _expected_numbers(means[t], root, numbers, probabilities[:, t])
+            if logs is not None:
+                columns = np.split(average(probabilities[:, t], np.exp(logs[t])), np.cumsum(levels)[:-1], 1)
                 np.copyto(codes, np.transpose([own.argmax(axis=1) for own in columns]), where=np.isnan(codes))
+        return subjects
+
+    filled, has_gaps = x.copy(), np.isnan(x).any(axis=(1, 2))
+    if has_gaps.any():
+        filled[has_gaps] = follow(chains, x[has_gaps], fill_some)
     return filled

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 from bmmjax.betabinom.pmf import log_pmf
 from bmmjax.numerics.runtime import double_precision
+from bmmjax.numerics.shapes import spans
 
 _CHUNK = 4096
 
@@ -18,7 +19,7 @@ def log_pmfs(h: NDArray, n: NDArray, alpha: NDArray, beta: NDArray) -> NDArray:
     for row, array in zip(padded, arrays, strict=True):
         row[:size] = array.ravel()
     with double_precision():
-        chunks = [log_pmf(*padded[:, first : first + _CHUNK]) for first in range(0, size, _CHUNK)]
+        chunks = [log_pmf(*padded[:, own]) for own in spans(padded.shape[1], _CHUNK)]
     return np.concatenate([*jax.device_get(chunks), []])[:size].reshape(arrays[0].shape)
 
 

@@ -4,26 +4,32 @@ Each cluster of each draw is one term of a large mixture. Its atom is integrated
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 from scipy.special import logsumexp
 
 from bmmjax.mixtures.kernels.base import Arrays, Block, Kernel
-from bmmjax.numerics.runtime import double_precision
+from bmmjax.numerics.arrays import stage
+from bmmjax.numerics.quantiles import student_mixture_quantiles
+from bmmjax.numerics.runtime import SHORT_LOOP_OPTIONS, double_precision
+from bmmjax.numerics.shapes import bucket, padded
 from bmmjax.runs.draws import Draws, Run
+from bmmjax.runs.row_blocks import TERMS_A_CALL, in_chunks, over_rows
 
-_TERMS_A_CALL = 256
-_FEW_ROWS, _MANY_ROWS = 8, 512
+_ROWS_A_SIMULATION = 512
 _DRAWS, _FEWEST_DRAWS = 400, 40
 _TERMS, _TERMS_OF_MANY_ROWS, _SHARP_ROWS = 2048, 480, 5000
 
 POOLED, NEW_GROUP = -2, -1
 """Positions after the groups' own: the training rows taken together, and a group that was not among them."""
+
+_compiled = functools.partial(jax.jit, static_argnames="kernel", compiler_options=SHORT_LOOP_OPTIONS)
 
 
 class Terms(NamedTuple):
@@ -63,67 +69,116 @@ def make_terms(run: Run, draws: Draws) -> Terms:
     )
 
 
-@functools.partial(jax.jit, static_argnames=("kernel", "method"))
-def _evaluate(arguments: tuple[Any, ...], block: Block, kernel: Kernel, method: str) -> Any:
-    if method == "log_density":
-        return kernel.log_density(arguments[0], block)
-    return jax.lax.map(lambda term: getattr(kernel, method)(*term, block), arguments)
+class _Chunk(NamedTuple):
+    """Some terms on the device."""
+
+    predictive: Arrays
+    log_weights: Array  # (terms, groups + 2)
 
 
-def _blocks(x: NDArray) -> Iterator[tuple[NDArray, Block]]:
-    """Rows that miss the same columns, padded to one of two sizes."""
-    observed = ~np.isnan(x)
-    order = np.lexsort(observed.T)
-    for same in np.split(order, np.flatnonzero(np.diff(observed[order], axis=0).any(axis=1)) + 1):
-        size = _FEW_ROWS if len(same) <= 4 * _FEW_ROWS else _MANY_ROWS
-        for first in range(0, len(same), size):
-            chosen = same[first : first + size]
-            values = np.nan_to_num(x[np.resize(chosen, size)].T)
-            yield chosen, Block._make([values, observed[chosen[:1]].T, np.zeros((x.shape[1], 1))])
+@_compiled
+def _predictive(statistics: Array, hyper: Arrays, seen: Array, kernel: Kernel) -> Arrays:
+    zeros = jnp.zeros(seen.shape)
+    return kernel.predictive(statistics, hyper, Block(zeros, seen, zeros))
 
 
-def evaluate(
-    kernel: Kernel, method: str, arguments: tuple[Any, ...], x: NDArray
-) -> Iterator[tuple[NDArray, NDArray]]:
-    """Yield some rows' positions and a kernel method's result for them, as (..., terms, rows)."""
-    count = len(jax.tree.leaves(arguments)[0])
-    filled = np.resize(np.arange(count), (-(-count // _TERMS_A_CALL), _TERMS_A_CALL))
+def _chunks(kernel: Kernel, terms: Terms, x: NDArray) -> list[_Chunk]:
+    seen, spare = ~np.isnan(x).all(axis=0)[:, None], -len(terms.draw) % TERMS_A_CALL
+    log_weights = np.pad(terms.log_weights.T, ((0, spare), (0, 0)), constant_values=-np.inf)
+    pairs = zip(in_chunks(terms[:2]), in_chunks(log_weights), strict=True)
     with double_precision():
-        chunks = [jax.device_put(jax.tree.map(lambda a, own=own: a[own], arguments)) for own in filled]
-    for chosen, block in _blocks(x):
-        with double_precision():
-            parts = jax.device_get([_evaluate(chunk, block, kernel, method) for chunk in chunks])
-        yield chosen, np.concatenate(parts, axis=-2)[..., :count, : len(chosen)]
+        return [_Chunk(_predictive(*own, seen, kernel), weights) for own, weights in pairs]  # type: ignore[arg-type]
 
 
-def term_probabilities(
-    kernel: Kernel, terms: Terms, x: NDArray, groups: NDArray
-) -> Iterator[tuple[NDArray, NDArray, NDArray]]:
-    """Yield some rows' positions, their log-densities, and their probabilities of each term."""
-    for chosen, values in evaluate(kernel, "log_predictive", terms[:2], x):
-        own = groups[chosen]
-        values += terms.log_weights[own if np.ptp(own) else own[:1]].T
-        peak = values.max(axis=0)
-        np.exp(np.subtract(values, peak, out=values), out=values)
-        total = values.sum(axis=0)
-        yield chosen, peak + np.log(total), np.divide(values, total, out=values)
+def _log_terms(chunk: _Chunk, block: Block, groups: Array, kernel: Kernel) -> Array:
+    return kernel.log_predictive(chunk.predictive, block) + chunk.log_weights[:, groups]
 
 
-def draw_log_densities(run: Run, x: NDArray, groups: NDArray) -> Iterator[tuple[NDArray, NDArray]]:
-    """Yield some rows' positions, and their log-density under each draw's own atoms and weights."""
-    draws = thinned(run)
+@_compiled
+def _add_chunk(
+    peak: Array, sums: Array, chunk: _Chunk, values: Array | None, block: Block, groups: Array, kernel: Kernel
+) -> tuple[Array, Array]:
+    """`sums` are those of the terms' densities over exp(`peak`), alone and then times their values."""
+    logs = stage(functools.partial(_log_terms, kernel=kernel), chunk, block, groups)
+    new_peak = jnp.maximum(peak, logs.max(0))
+    densities = stage(lambda logs, peak: jnp.exp(logs - peak), logs, new_peak)
+    if values is None:
+        location = kernel.conditional(chunk.predictive, block).location
+        own = jnp.stack([densities.sum(0), (densities * location).sum(0)])
+    else:
+        own = values.T @ densities
+    return new_peak, sums * jnp.exp(peak - new_peak) + own
+
+
+def average(
+    kernel: Kernel, terms: Terms, values: NDArray | None, x: NDArray, groups: NDArray
+) -> tuple[NDArray, NDArray]:
+    """The rows' log-densities, and each row's posterior mean of `values`, which has one row a term.
+
+    None stands for each term's prediction of the first column.
+    """
+    chunks, width = _chunks(kernel, terms, x), 2 if values is None else 1 + values.shape[1]
+    tables: list[Any] = [None] * len(chunks)
+    if values is not None:
+        tables = in_chunks(padded(np.c_[np.ones(len(values)), values], len(values), bucket(width, 8)))
+
+    def of_block(block: Block, own_groups: NDArray) -> NDArray:
+        peak: Any = np.full(block.values.shape[1], -1e300)
+        sums: Any = np.zeros((width if values is None else bucket(width, 8), len(peak)))
+        for chunk, table in zip(chunks, tables, strict=True):
+            peak, sums = _add_chunk(peak, sums, chunk, table, block, own_groups, kernel)
+        peak, sums = jax.device_get((peak, sums))
+        return np.vstack([peak + np.log(sums[0]), sums[1:width] / sums[0]])
+
+    result = over_rows(of_block, x, groups)
+    return result[0], result[1:].T
+
+
+@_compiled
+def _conditionals(chunk: _Chunk, block: Block, groups: Array, kernel: Kernel) -> list[Array]:
+    """Each term's log-density, location, scale and degrees of freedom."""
+    student = kernel.conditional(chunk.predictive, block)
+    return jnp.broadcast_arrays(_log_terms(chunk, block, groups, kernel), *student)
+
+
+def conditional_quantiles(
+    kernel: Kernel, terms: Terms, levels: list[float], x: NDArray, groups: NDArray
+) -> NDArray:
+    """(rows, levels): of the first column, given the others."""
+    chunks = _chunks(kernel, terms, x)
+
+    def of_block(block: Block, own_groups: NDArray) -> NDArray:
+        parts = jax.device_get([_conditionals(chunk, block, own_groups, kernel) for chunk in chunks])
+        logs, location, scale, df = map(np.concatenate, zip(*parts, strict=True))
+        return student_mixture_quantiles(logs, location, scale, df, levels)
+
+    return over_rows(of_block, x, groups).T
+
+
+@_compiled
+def _log_joint(atoms: Arrays, log_weights: Array, block: Block, groups: Array, kernel: Kernel) -> Array:
+    return kernel.log_density(atoms, block) + log_weights[:, groups]
+
+
+def over_draws(run: Run, summarise: Callable[[NDArray], Any], x: NDArray, groups: NDArray) -> NDArray:
+    """Summaries of the (draws, rows) log-densities under each draw's own atoms and weights."""
+    draws, kernel = thinned(run), run.sampler.kernel.for_data(x)
     log_weights = group_log_weights(run, draws)
     # Most components of a draw have no weight to speak of.
     draw, component = np.nonzero((log_weights.max(axis=1) > -14) | (draws.counts.sum(axis=1) > 0))
     atoms = {name: values[draw, component] for name, values in draws.parameters.atoms.items()}
-    kernel, starts = (
-        run.sampler.kernel.for_data(np.full(x[:1].shape, np.nan)),
-        np.unique(draw, return_index=True)[1],
-    )
-    for chosen, values in evaluate(kernel, "log_density", (atoms,), x):
-        values += log_weights[draw, :, component][:, groups[chosen]]
-        peak = np.maximum.reduceat(values, starts)
-        yield chosen, peak + np.log(np.add.reduceat(np.exp(values - peak[draw]), starts))
+    chunks = in_chunks((atoms, log_weights[draw, :, component]))
+    starts = np.unique(draw, return_index=True)[1][1:]
+
+    def of_block(block: Block, own_groups: NDArray) -> NDArray:
+        parts = jax.device_get([_log_joint(*chunk, block, own_groups, kernel) for chunk in chunks])
+        by_draw = []
+        for logs in np.split(np.concatenate(parts)[: len(draw)], starts):
+            peak = logs.max(axis=0)
+            by_draw.append(peak + np.log(np.exp(logs - peak).sum(axis=0)))
+        return np.asarray(summarise(np.array(by_draw)))
+
+    return over_rows(of_block, x, groups)
 
 
 @functools.partial(jax.jit, static_argnames="kernel")
@@ -134,8 +189,8 @@ def _simulate(key: Array, atoms: Arrays, kernel: Kernel) -> Array:
 def simulate(run: Run, n_rows: int, group: int, generator: np.random.Generator) -> NDArray:
     draws = run.draws.flat(_DRAWS)
     weights = np.exp(group_log_weights(run, draws)[:, group])
-    count = -(-n_rows // _MANY_ROWS)
-    chosen = generator.choice(weights.size, (count, _MANY_ROWS), p=weights.ravel() / weights.sum())
+    count = -(-n_rows // _ROWS_A_SIMULATION)
+    chosen = generator.choice(weights.size, (count, _ROWS_A_SIMULATION), p=weights.ravel() / weights.sum())
     with double_precision():
         blocks = [
             _simulate(

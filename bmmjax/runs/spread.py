@@ -15,9 +15,9 @@ from bmmjax.mixtures.gibbs import State
 from bmmjax.mixtures.partition import Partition
 from bmmjax.mixtures.rows import Rows
 from bmmjax.numerics import shards
-from bmmjax.numerics.arrays import padded
 from bmmjax.numerics.devices import is_distributed, job_devices, own_devices
 from bmmjax.numerics.runtime import SHORT_LOOP_OPTIONS
+from bmmjax.numerics.shapes import padded
 from bmmjax.runs import processes
 from bmmjax.runs.draws import Sampler
 

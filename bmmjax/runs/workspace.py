@@ -10,6 +10,7 @@ from bmmjax.betabinom import coordinates
 from bmmjax.betabinom.cells import Block, Cells, Summary, coarse_cells, exact_cells, select, summarise
 from bmmjax.betabinom.coordinates import Mixtures, Proportions
 from bmmjax.betabinom.results import Components, to_components
+from bmmjax.numerics.shapes import spans
 from bmmjax.runs.lanes import Engine, Problems, Solutions, maximise, take, upload
 from bmmjax.runs.pointwise import log_joint
 
@@ -103,8 +104,7 @@ class Workspace:
         """The log-likelihood of some series by `log_pmf`, which is slower and exact at any depth."""
         cells = select(self.levels[-1], series)
         owner, terms = series[cells.series], np.empty(len(cells.count))
-        for first in range(0, len(terms), _RESCORING_CHUNK):
-            chunk = slice(first, first + _RESCORING_CHUNK)
+        for chunk in spans(len(terms), _RESCORING_CHUNK):
             own = (part[owner[chunk]] for part in components)
             terms[chunk] = logsumexp(log_joint(cells.successes[chunk], cells.trials[chunk], *own), axis=1)
         return cells.total(terms)

@@ -43,7 +43,7 @@ def test_predictive_and_left_out_densities_match_scipy(missing):
         statistics = np.eye(3)[labels].T @ np.array(kernel.features(block_of(whole))).T
         block = block_of(x) if missing else block_of(x)._replace(observed=np.ones((5, 1), bool))
         block = jax.device_put(block)
-        new = jax.jit(kernel.log_predictive)(statistics, hyper, block)
+        new = jax.jit(kernel.log_predictive)(jax.jit(kernel.predictive)(statistics, hyper, block), block)
         left_out = jax.jit(kernel.log_left_out)(statistics, hyper, block, labels)
     expected = [[marginal_density(row, *student(whole[labels == k], hyper)) for row in x] for k in range(3)]
     np.testing.assert_allclose(new, expected, atol=1e-9)

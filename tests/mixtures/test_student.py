@@ -8,7 +8,6 @@ from scipy import stats
 
 from bmmjax import mixtures
 from bmmjax.mixtures.kernels.base import Block
-from bmmjax.mixtures.kernels.student import draw_many_gammas
 from bmmjax.numerics.noise import Noise
 from bmmjax.numerics.runtime import double_precision
 
@@ -36,7 +35,7 @@ def test_the_density_is_a_t_with_cauchy_strays(kind, n_rows):
 @pytest.mark.parametrize("shape", [0.3, 1, 40])
 def test_many_gammas(shape):
     with double_precision():
-        draws = jax.jit(lambda key, a: draw_many_gammas(Noise(key), a))(
+        draws = jax.jit(lambda key, a: Noise(key).many_gammas(a))(
             jax.random.key(0), np.full((2, 50_000), float(shape))
         )
     assert stats.kstest(np.ravel(draws), stats.gamma(shape).cdf).pvalue > 0.001

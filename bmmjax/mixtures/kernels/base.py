@@ -92,14 +92,21 @@ class Kernel(abc.ABC):
         """Atoms from their posterior."""
 
     @abc.abstractmethod
-    def log_predictive(self, statistics: Array, hyper: Arrays, block: Block) -> Array:
-        """The density of new rows in a cluster, with its atom and their missing values integrated out."""
+    def predictive(self, statistics: Array, hyper: Arrays, block: Block) -> Arrays:
+        """Each cluster's law of a new row, with its atom integrated out, over the columns that `block` has.
+
+        The clusters may each have hyperparameters of their own, along a first axis.
+        """
+
+    @abc.abstractmethod
+    def log_predictive(self, predictive: Arrays, block: Block) -> Array:
+        """(clusters, rows), with missing values integrated out."""
 
     def log_left_out(self, statistics: Array, hyper: Arrays, block: Block, labels: Array) -> Array:
         """The predictive density of each row in its own cluster, as if the cluster did not hold it."""
 
         def of_row(rest: Array, row: Block) -> Array:
-            return self.log_predictive(rest, hyper, row)[0]
+            return self.log_predictive(self.predictive(rest[None], hyper, row), row)[0, 0]
 
         rows = Block(*(jnp.broadcast_to(field, block.values.shape).T[..., None] for field in block))
         return jax.vmap(of_row)(statistics[labels] - self.features(block).T, rows)
@@ -136,8 +143,8 @@ class Kernel(abc.ABC):
         """Coordinates by which a proposed split finds rows that lie near each other."""
         return block.values
 
-    def conditional(self, statistics: Array, hyper: Arrays, block: Block) -> Student:
-        """The predictive distribution of the first column in one cluster, given the observed others."""
+    def conditional(self, predictive: Arrays, block: Block) -> Student:
+        """The first column, which is missing, given the others. The arrays broadcast to (clusters, rows)."""
         raise NotImplementedError(f"{type(self).__name__} cannot predict a number.")
 
 

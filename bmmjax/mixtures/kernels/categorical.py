@@ -82,13 +82,16 @@ class Categorical(Kernel):
         return normaliser(prior + statistics) - normaliser(prior)
 
     def plug_in(self, statistics: Array, hyper: Arrays) -> Arrays:
-        return self._atoms(jnp.log(hyper["smoothing"][self._column] + statistics))
+        return self._atoms(jnp.log(hyper["smoothing"][..., self._column] + statistics))
 
     def draw(self, noise: Noise, statistics: Array, hyper: Arrays) -> Arrays:
         return self._atoms(noise.log_gamma(hyper["smoothing"][self._column] + statistics))
 
-    def log_predictive(self, statistics: Array, hyper: Arrays, block: Block) -> Array:
-        return self.log_density(self.plug_in(statistics, hyper), block)
+    def predictive(self, statistics: Array, hyper: Arrays, block: Block) -> Arrays:
+        return self.plug_in(statistics, hyper)
+
+    def log_predictive(self, predictive: Arrays, block: Block) -> Array:
+        return self.log_density(predictive, block)
 
     def sample_prior(self, n_components: int) -> tuple[Arrays, Arrays]:
         smoothing = numpyro.sample(

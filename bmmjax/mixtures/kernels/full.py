@@ -11,40 +11,14 @@ import numpyro.distributions as dist
 from jax import Array, lax
 from jax.scipy.special import gammaln
 
-from bmmjax.mixtures.kernels import wishart
+from bmmjax.mixtures.kernels import marginals, wishart
 from bmmjax.mixtures.kernels.base import Arrays, Block, NumericKernel, Student
-from bmmjax.mixtures.kernels.marginals import (
-    marginalise,
-    row_deviance,
-    shared_deviance,
-    whiten,
-    whitening_matrix,
-)
 from bmmjax.numerics.arrays import stage
 from bmmjax.numerics.noise import Noise
 from bmmjax.numerics.special import log
-from bmmjax.numerics.triangular import cholesky, gram, invert_lower, log_diagonal
+from bmmjax.numerics.triangular import cholesky, gram, invert_lower, log_diagonal, solve_lower, transform
 
 _LOG_2PI = math.log(2 * math.pi)
-
-
-def _apply(matrix: Array, vector: Array) -> Array:
-    return (matrix * vector[..., None, :]).sum(-1)
-
-
-def _bartlett_shapes(df: Array, q: int) -> Array:
-    return (df[..., None] - jnp.arange(q)[::-1]) / 2
-
-
-def _wishart_root(gammas: Array, normals: Array, inverse_scale: Array) -> Array:
-    """The lower-triangular R of a Wishart matrix RᵀR, by Bartlett's decomposition."""
-    factor = jnp.tril(normals, -1) + jnp.sqrt(2 * gammas)[..., None] * jnp.eye(gammas.shape[-1])
-    return factor @ invert_lower(cholesky(inverse_scale))
-
-
-def _draw_wishart_root(noise: Noise, df: Array, inverse_scale: Array) -> Array:
-    gammas = jnp.exp(noise.log_gamma(_bartlett_shapes(df, inverse_scale.shape[-1])))
-    return _wishart_root(gammas, noise.normal(inverse_scale.shape), inverse_scale)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,23 +37,12 @@ class FullNormal(NumericKernel):
         return self.incomplete
 
     def features(self, block: Block) -> Array:
-        """The upper triangle of (1, x)(1, x)ᵀ, row by row."""
-        x = block.values
-        products = [
-            x[i] * x[i:] + np.eye(self.columns - i, 1) * block.variance[i] for i in range(self.columns)
-        ]
-        return jnp.concatenate([jnp.ones_like(x[:1]), x, *products])
-
-    def _quadratic(self, mean: Array, root: Array) -> Array:
-        """The weights on the features that give |root (x − mean)|²."""
-        square = gram(jnp.concatenate([-_apply(root, mean)[..., None], root], -1))
-        row, column = np.triu_indices(self.columns + 1)
-        return square[..., row, column] * np.where(row == column, 1, 2)
+        return marginals.products(block.values, block.variance)
 
     def natural(self, atoms: Arrays) -> Array:
         constant = log_diagonal(atoms["root"]) - self.columns / 2 * _LOG_2PI
         is_first = np.arange(self.n_features) == 0
-        return constant[..., None] * is_first - self._quadratic(atoms["mean"], atoms["root"]) / 2
+        return constant[..., None] * is_first - marginals.quadratic_weights(atoms["mean"], atoms["root"]) / 2
 
     def initial_hyper(self) -> Arrays:
         return wishart.initial(self.columns) | {"covariance": 0.3 * jnp.eye(self.columns)}
@@ -92,7 +55,8 @@ class FullNormal(NumericKernel):
         strength = hyper["strength"] + count
         mean = sums / strength[..., None]
         squares = statistics[..., np.maximum(position, position.T)[1:, 1:]]
-        scatter = hyper["df"] * hyper["covariance"] + squares - sums[..., None] * mean[..., None, :]
+        prior_scatter = hyper["df"][..., None, None] * hyper["covariance"]
+        scatter = prior_scatter + squares - sums[..., None] * mean[..., None, :]
         return strength, hyper["df"] + count, mean, scatter
 
     def update_hyper(self, noise: Noise, hyper: Arrays, atoms: Arrays, occupied: Array) -> Arrays:
@@ -101,13 +65,15 @@ class FullNormal(NumericKernel):
         precision = gram(roots.reshape(-1, q))
         prior_df, prior_inverse = wishart.scale_prior(q)
         inverse_scale = prior_inverse * jnp.eye(q) + hyper["df"] * precision
-        root = _draw_wishart_root(noise, prior_df + count * hyper["df"], inverse_scale)
+        root = wishart.draw_root(noise, prior_df + count * hyper["df"], inverse_scale)
         covariance = gram(root)
         half_log_determinants = jnp.where(occupied, log_diagonal(atoms["root"]) + log_diagonal(root), 0)
         discrepancy = jnp.sum(covariance * precision) - 2 * half_log_determinants.sum()
         return {
             "df": wishart.update_df(noise, hyper["df"], q, count, discrepancy),
-            "strength": wishart.update_strength(noise, count * q, jnp.sum(_apply(roots, atoms["mean"]) ** 2)),
+            "strength": wishart.update_strength(
+                noise, count * q, jnp.sum(transform(roots, atoms["mean"]) ** 2)
+            ),
             "covariance": covariance,
         }
 
@@ -125,73 +91,61 @@ class FullNormal(NumericKernel):
 
     def draw(self, noise: Noise, statistics: Array, hyper: Arrays) -> Arrays:
         strength, df, mean, scatter = self._posterior(statistics, hyper)
-        root = _draw_wishart_root(noise, df, scatter)
+        root = wishart.draw_root(noise, df, scatter)
         white = noise.normal(mean.shape) / jnp.sqrt(strength)[..., None]
-        return {"mean": mean + _apply(invert_lower(root), white), "root": root}
+        return {"mean": mean + transform(invert_lower(root), white), "root": root}
 
-    def _predictive(self, statistics: Array, hyper: Arrays) -> Student:
-        strength, df, mean, scatter = self._posterior(statistics, hyper)
-        df = df - self.columns + 1
-        return Student(mean, scatter * (1 + 1 / strength) / df, df)
-
-    def _observed_distances(self, mean: Array, scatter: Array, block: Block) -> tuple[Array, Array]:
-        """Squared Mahalanobis distances and log-determinants over each row's observed columns."""
-        if mean.ndim == 1:
-            _, white, log_determinant = whiten(mean, scatter, block.values, block.observed)
-            return (white**2).sum(0), log_determinant
-        is_shared = block.observed.shape[1] == 1
-        root, log_determinant = whitening_matrix(scatter, block.observed[:, :1] | (not is_shared))
-        features = stage(self.features, block._replace(variance=jnp.zeros_like(block.variance)))
-        distance = jnp.maximum(self._quadratic(mean, root) @ features, 0)
-        if is_shared:
-            return distance, log_determinant[:, None]
-        return marginalise(mean, gram(root), block, distance, log_determinant)
-
-    def _log_normaliser(self, count: Array, hyper: Arrays, size: Array) -> Array:
+    def _log_normaliser(self, strength: Array, df: Array, size: Array) -> Array:
         """The normaliser of the predictive density of `size` columns, but for the determinant."""
-        strength, half_df = hyper["strength"] + count, (hyper["df"] + count - self.columns + 1) / 2
-        return (
-            gammaln(half_df + size / 2) - gammaln(half_df) - size / 2 * jnp.log(math.pi * (1 + 1 / strength))
-        )
+        half_df, spread = (df - self.columns + 1) / 2, math.pi * (1 + 1 / strength)
+        return gammaln(half_df + size / 2) - gammaln(half_df) - size / 2 * jnp.log(spread)
 
-    def log_predictive(self, statistics: Array, hyper: Arrays, block: Block) -> Array:
-        """For one cluster the rows must all miss the same columns. For a stack of clusters they need not."""
+    def predictive(self, statistics: Array, hyper: Arrays, block: Block) -> Arrays:
         strength, df, mean, scatter = self._posterior(statistics, hyper)
-        distance, log_determinant = self._observed_distances(mean, scatter, block)
-        count, size = statistics[..., :1], block.observed.sum(0)
-        if len(size) > 1:
-            constant = stage(self._log_normaliser, count, hyper, jnp.arange(self.columns + 1))[..., size]
-        else:
-            constant = self._log_normaliser(count, hyper, size)
-        decay = log(1 + distance / (1 + 1 / strength[..., None]))
-        return constant - (log_determinant + (df[..., None] - self.columns + 1 + size) * decay) / 2
+        strength, df, sizes = strength[:, None], df[:, None], jnp.arange(self.columns + 1)
+        return marginals.restrict(mean, scatter, block.observed)._asdict() | {
+            "normaliser": stage(self._log_normaliser, strength, df, sizes),
+            "widening": 1 + 1 / strength,
+            "df": df - self.columns + 1,
+        }
+
+    def _predictive_distances(self, predictive: Arrays, block: Block) -> marginals.Distances:
+        normals = marginals.Normals._make(predictive[name] for name in marginals.Normals._fields)
+        return marginals.distances(normals, block.values, block.observed)
+
+    def log_predictive(self, predictive: Arrays, block: Block) -> Array:
+        (distance, log_determinant, *_), size = (
+            self._predictive_distances(predictive, block),
+            block.observed.sum(0),
+        )
+        decay = (predictive["df"] + size) * log(1 + distance * (1 / predictive["widening"]))
+        return predictive["normaliser"][:, size] - (log_determinant + decay) / 2
 
     def log_left_out(self, statistics: Array, hyper: Arrays, block: Block, labels: Array) -> Array:
         """Removing a row is a rank-one change to the scatter. Only its cell variance stays there."""
         strength, df, mean, scatter = self._posterior(statistics, hyper)
+        normals = marginals.restrict(mean, scatter, block.observed)
         distance, log_determinant = (
             jnp.broadcast_to(x, (len(x), len(labels)))[labels, jnp.arange(len(labels))]
-            for x in self._observed_distances(mean, scatter, block)
+            for x in marginals.distances(normals, block.values, block.observed)[:2]
         )
-        size = block.observed.sum(0)
-        shrinkage = jnp.log(jnp.maximum(1 - distance / (1 - 1 / strength[labels]), 1e-15))
-        constant = self._log_normaliser(statistics[labels, 0] - 1, hyper, size)
-        return constant + ((df[labels] - self.columns - 1 + size) * shrinkage - log_determinant) / 2
+        strength, df, size = strength[labels], df[labels], block.observed.sum(0)
+        shrinkage = jnp.log(jnp.maximum(1 - distance / (1 - 1 / strength), 1e-15))
+        constant = self._log_normaliser(strength - 1, df - 1, size)
+        return constant + ((df - self.columns - 1 + size) * shrinkage - log_determinant) / 2
 
-    def conditional(self, statistics: Array, hyper: Arrays, block: Block) -> Student:
-        mean, scale, df = self._predictive(statistics, hyper)
-        whitening, white, _ = whiten(mean, scale, block.values, block.observed)
-        slopes, new_df = whitening @ scale[0], df + block.observed.sum()
-        variance = (scale[0, 0] - slopes @ slopes) * (df + (white**2).sum(0)) / new_df
-        return Student(mean[0] + slopes @ white, jnp.sqrt(variance), jnp.full_like(variance, new_df))
+    def conditional(self, predictive: Arrays, block: Block) -> Student:
+        distance, _, location, variance = self._predictive_distances(predictive, block)
+        df = predictive["df"] + block.observed.sum(0)
+        return Student(location, jnp.sqrt(variance * (predictive["widening"] + distance) / df), df)
 
     def sample_prior(self, n_components: int) -> tuple[Arrays, Arrays]:
         q, hyper = self.columns, wishart.sample_df_and_strength(self.columns)
 
         def wishart_root(name: str, df: Array, inverse_scale: Array) -> Array:
-            gammas = numpyro.sample(f"{name}_gammas", dist.Gamma(_bartlett_shapes(df, q)).to_event())
+            gammas = numpyro.sample(f"{name}_gammas", dist.Gamma(wishart.bartlett_shapes(df, q)).to_event())
             normals = numpyro.sample(f"{name}_normals", dist.Normal().expand((*df.shape, q, q)).to_event())
-            return _wishart_root(gammas, normals, inverse_scale)
+            return wishart.bartlett_root(gammas, normals, inverse_scale)
 
         prior_df, prior_inverse = wishart.scale_prior(q)
         hyper["covariance"] = gram(
@@ -206,16 +160,14 @@ class FullNormal(NumericKernel):
         return hyper, {"mean": numpyro.sample("centres", spread.to_event(1)), "root": root}
 
     def simulate(self, key: Array, atoms: Arrays) -> Array:
-        return atoms["mean"] + _apply(
-            invert_lower(atoms["root"]), jax.random.normal(key, atoms["mean"].shape)
-        )
+        return atoms["mean"] + solve_lower(atoms["root"], jax.random.normal(key, atoms["mean"].shape))
 
     def log_density(self, atoms: Arrays, block: Block) -> Array:
         if not self.incomplete:
             return super().log_density(atoms, block)
 
         mean, root = atoms["mean"], atoms["root"]
-        measure = shared_deviance if block.observed.shape[1] == 1 else row_deviance
+        measure = marginals.shared_deviance if block.observed.shape[1] == 1 else marginals.row_deviance
         deviance = measure(mean, root, block.values, block.observed) + block.observed.sum(0) * _LOG_2PI
         return -(deviance + (root**2).sum(1) @ block.variance) / 2
 

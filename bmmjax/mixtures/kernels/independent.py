@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
-from jax import Array
+from jax import Array, lax
 from jax.scipy.special import gammaln
-from jax.scipy.stats import norm
 
 from bmmjax.mixtures.kernels import wishart
 from bmmjax.mixtures.kernels.base import Arrays, Block, NumericKernel, Student
 from bmmjax.numerics.noise import Noise
+from bmmjax.numerics.special import log
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,9 +55,9 @@ class DiagonalNormal(_IndependentNormal):
 
     def _posterior(self, statistics: Array, hyper: Arrays) -> tuple[Array, Array, Array, Array]:
         sums, squares, count = self._sums(statistics)
-        strength = hyper["strength"] + count
-        scatter = hyper["df"] * hyper["variance"] + squares - sums**2 / strength
-        return strength, hyper["df"] + count, sums / strength, scatter
+        strength, df = hyper["strength"][..., None] + count, hyper["df"][..., None]
+        scatter = df * hyper["variance"] + squares - sums**2 / strength
+        return strength, df + count, sums / strength, scatter
 
     def update_hyper(self, noise: Noise, hyper: Arrays, atoms: Arrays, occupied: Array) -> Arrays:
         count, precision = occupied.sum(), atoms["precision"]
@@ -95,19 +95,29 @@ class DiagonalNormal(_IndependentNormal):
             "precision": precision,
         }
 
-    def _predictive(self, statistics: Array, hyper: Arrays) -> Student:
-        strength, df, mean, scatter = (part[..., None] for part in self._posterior(statistics, hyper))
-        return Student(mean, jnp.sqrt(scatter * (1 + 1 / strength) / df), df)
+    def predictive(self, statistics: Array, hyper: Arrays, block: Block) -> Arrays:
+        strength, df, mean, scatter = self._posterior(statistics, hyper)
+        spread = scatter * (1 + 1 / strength)
+        normaliser = gammaln((df + 1) / 2) - gammaln(df / 2) - jnp.log(math.pi * spread) / 2
+        return {
+            "mean": mean,
+            "spread": spread,
+            "df": jnp.broadcast_to(df, mean.shape),
+            "normaliser": normaliser,
+        }
 
-    def log_predictive(self, statistics: Array, hyper: Arrays, block: Block) -> Array:
-        mean, scale, df = self._predictive(statistics, hyper)
-        terms = wishart.log_student(((block.values - mean) / scale) ** 2, 2 * jnp.log(scale), 1, df)
-        return jnp.where(block.observed, terms, 0).sum(-2)
+    def log_predictive(self, predictive: Arrays, block: Block) -> Array:
+        def add_column(j: Array, total: Array) -> Array:
+            own = {name: values[:, j, None] for name, values in predictive.items()}
+            decay = (own["df"] + 1) / 2 * log(1 + (block.values[j] - own["mean"]) ** 2 * (1 / own["spread"]))
+            return total + jnp.where(block.observed[j], own["normaliser"] - decay, 0)
 
-    def conditional(self, statistics: Array, hyper: Arrays, block: Block) -> Student:
-        return Student(
-            *(jnp.broadcast_to(x[0], block.values.shape[1:]) for x in self._predictive(statistics, hyper))
-        )
+        start = jnp.zeros((len(predictive["mean"]), block.values.shape[1]))
+        return lax.fori_loop(0, self.columns, add_column, start)
+
+    def conditional(self, predictive: Arrays, block: Block) -> Student:
+        mean, spread, df = (predictive[name][:, :1] for name in ("mean", "spread", "df"))
+        return Student(mean, jnp.sqrt(spread / df), df)
 
     def sample_prior(self, n_components: int) -> tuple[Arrays, Arrays]:
         hyper, (prior_df, prior_inverse) = wishart.sample_df_and_strength(1), wishart.scale_prior(1)
@@ -156,11 +166,12 @@ class KnownVarianceNormal(_IndependentNormal):
         mean, uncertainty = self._posterior(statistics)
         return self._atoms(mean + noise.normal(mean.shape) * jnp.sqrt(uncertainty))
 
-    def log_predictive(self, statistics: Array, hyper: Arrays, block: Block) -> Array:
+    def predictive(self, statistics: Array, hyper: Arrays, block: Block) -> Arrays:
         mean, uncertainty = self._posterior(statistics)
-        deviation = jnp.sqrt(uncertainty + jnp.array(self.variance))
-        terms = norm.logpdf(block.values, mean[..., None], deviation[..., None])
-        return jnp.where(block.observed, terms, 0).sum(-2)
+        return {"mean": mean, "precision": 1 / (uncertainty + jnp.array(self.variance))}
+
+    def log_predictive(self, predictive: Arrays, block: Block) -> Array:
+        return dataclasses.replace(self, incomplete=True).log_density(predictive, block)
 
     def sample_prior(self, n_components: int) -> tuple[Arrays, Arrays]:
         spread = dist.Normal(0, math.sqrt(self.prior_variance)).expand([n_components, self.columns])

@@ -5,76 +5,136 @@ distance is dᵀPd − (Pd)_mᵀ P_mm⁻¹ (Pd)_m, and the covariance's log-dete
 row needs a factor of P_mm only, which is built for all clusters at once, a missing column at a time.
 """
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from bmmjax.mixtures.kernels.base import Block
+from bmmjax.numerics.arrays import stage
 from bmmjax.numerics.special import log
-from bmmjax.numerics.triangular import cholesky, gram, invert_lower, log_diagonal
+from bmmjax.numerics.triangular import cholesky, gram, invert_lower, log_diagonal, transform
 
 
-def marginalise(
-    mean: Array, precision: Array, block: Block, distance: Array, log_determinant: Array
-) -> tuple[Array, Array]:
-    """Both as (clusters, rows), from the distances of complete rows and the whole log-determinants."""
-    observed = jnp.broadcast_to(block.observed, block.values.shape).T
-    n_missing, missing_first = (~observed).sum(1), jnp.argsort(observed, axis=1)
-    rows, mean, precision = jnp.argsort(n_missing == 0), mean.T, jnp.moveaxis(precision, 0, -1)
+class Normals(NamedTuple):
+    """Normal distributions over some of the columns, and the regression of the first column on those."""
 
-    def mend(turn: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        row = rows[turn]
-
-        def eliminate(step: Array, state: tuple[Array, Array, Array, Array]) -> tuple[Array, ...]:
-            factor, slope, own_distance, own_determinant = state
-            j = missing_first[row, step]
-            column = lax.fori_loop(0, step, lambda s, rest: rest - factor[s] * factor[s, j], precision[j])
-            pivot = column[j]
-            return (
-                factor.at[step].set(column * lax.rsqrt(pivot)),
-                slope - column * (slope[j] / pivot),
-                own_distance - slope[j] ** 2 / pivot,
-                own_determinant + log(pivot),
-            )
-
-        gaps = jnp.where(observed[row, :, None], block.values[:, row, None] - mean, 0)
-        slope = (precision * gaps[:, None]).sum(0)
-        start = carry[0], slope, (slope * gaps).sum(0), log_determinant
-        factor, _, *results = lax.fori_loop(0, n_missing[row], eliminate, start)
-        return factor, carry[1].at[row].set(jnp.maximum(results[0], 0)), carry[2].at[row].set(results[1])
-
-    start = jnp.zeros_like(precision), distance.T, jnp.broadcast_to(log_determinant, distance.T.shape)
-    _, distances, log_determinants = lax.fori_loop(0, jnp.count_nonzero(n_missing), mend, start)
-    return distances.T, log_determinants.T
+    mean: Array
+    precision: Array  # 0 for the other columns
+    quadratic: Array
+    log_determinant: Array  # of the covariance
+    slopes: Array
+    residual: Array
 
 
-def whitening_matrix(covariance: Array, observed: Array) -> tuple[Array, Array]:
+class Distances(NamedTuple):
+    """Each is (clusters, rows), or (clusters, 1) where it is the same for all rows."""
+
+    squared: Array
+    log_determinant: Array
+    first_mean: Array  # of the first column, where that is missing
+    first_variance: Array
+
+
+def products(x: Array, variance: Array) -> Array:
+    """The upper triangle of (1, x)(1, x)ᵀ, row by row, with `variance` added to the squares."""
+    rows = [x[i] * x[i:] + np.eye(len(x) - i, 1) * variance[i] for i in range(len(x))]
+    return jnp.concatenate([jnp.ones_like(x[:1]), x, *rows])
+
+
+def quadratic_weights(mean: Array, root: Array) -> Array:
+    """The weights on the `products` that give |root (x − mean)|²."""
+    square = gram(jnp.concatenate([-transform(root, mean)[..., None], root], -1))
+    row, column = np.triu_indices(mean.shape[-1] + 1)
+    return square[..., row, column] * np.where(row == column, 1, 2)
+
+
+def _whitening(covariance: Array, observed: Array) -> tuple[Array, Array]:
     """For rows that share `observed`: the matrix that whitens them, and the log-determinant."""
     lower = cholesky(jnp.where(observed * observed.T, covariance, jnp.eye(len(observed))))
     return invert_lower(lower) * observed.T, 2 * log_diagonal(lower)
 
 
-def whiten(mean: Array, covariance: Array, values: Array, observed: Array) -> tuple[Array, Array, Array]:
-    whitening, log_determinant = whitening_matrix(covariance, observed)
-    return whitening, whitening @ (values - mean[..., None]), log_determinant
+def restrict(mean: Array, covariance: Array, observed: Array) -> Normals:
+    """To the columns that any of the rows has."""
+    root, log_determinant = _whitening(covariance, observed.any(1, keepdims=True))
+    precision = gram(root)
+    slopes = transform(precision, covariance[:, 0])
+    residual = covariance[:, 0, 0] - (transform(root, covariance[:, 0]) ** 2).sum(1)
+    return Normals(mean, precision, quadratic_weights(mean, root), log_determinant, slopes, residual)
+
+
+def _row_distances(
+    normals: Normals, factor: Array, values: Array, is_missing: Array
+) -> tuple[Array, Distances]:
+    """Of one row. The clusters run along the last axis, and `factor` is room for that of P_mm."""
+
+    def eliminate(step: Array, state: tuple[Array, Array, Array, Array, Distances]) -> tuple:
+        factor, waiting, pulls, slopes, own = state
+        j = waiting.argmax()
+        column = lax.fori_loop(0, step, lambda s, rest: rest - factor[s] * factor[s, j], normals.precision[j])
+        pull, slope = pulls[j] / column[j], slopes[j] / column[j]
+        own = Distances(
+            jnp.maximum(own.squared - pull * pulls[j], 0),
+            own.log_determinant + log(column[j]),
+            own.first_mean - pull * slopes[j],
+            own.first_variance + slope * slopes[j],
+        )
+        factor = factor.at[step].set(column * lax.rsqrt(column[j]))
+        return factor, waiting.at[j].set(False), pulls - column * pull, slopes - column * slope, own
+
+    gaps = jnp.where(is_missing[:, None], 0, values[:, None] - normals.mean)
+    pulls, first_mean = (normals.precision * gaps[:, None]).sum(0), (normals.slopes * gaps).sum(0)
+    own = Distances(
+        (pulls * gaps).sum(0), normals.log_determinant, normals.mean[0] + first_mean, normals.residual
+    )
+    state = lax.fori_loop(0, is_missing.sum(), eliminate, (factor, is_missing, pulls, normals.slopes, own))
+    return state[0], state[-1]
+
+
+def _mend(normals: Normals, values: Array, observed: Array, complete: Distances) -> Distances:
+    """Replace the distances of the rows that miss some of the normals' columns."""
+    is_missing = ~observed.T & (jnp.diagonal(normals.precision[0]) > 0)
+    (rows,) = jnp.nonzero(is_missing.any(1), size=len(is_missing))
+    across = jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), normals)
+
+    def mend_row(turn: Array, carry: tuple[Array, Distances]) -> tuple[Array, Distances]:
+        factor, own = _row_distances(across, carry[0], values[:, rows[turn]], is_missing[rows[turn]])
+        return factor, jax.tree.map(lambda whole, part: whole.at[:, rows[turn]].set(part), carry[1], own)
+
+    start = jnp.zeros_like(across.precision), Distances(*jnp.broadcast_arrays(*complete))
+    return lax.fori_loop(0, is_missing.any(1).sum(), mend_row, start)[1]
+
+
+def distances(normals: Normals, values: Array, observed: Array) -> Distances:
+    """Rows that share one column of `observed` must have all of the normals' columns."""
+    mean, _, quadratic, log_determinant, slopes, residual = normals
+    squared = jnp.maximum(quadratic @ stage(products, values, jnp.zeros((len(values), 1))), 0)
+    first_mean = slopes @ values + (mean[:, 0] - (slopes * mean).sum(1))[:, None]
+    complete = Distances(squared, log_determinant[:, None], first_mean, residual[:, None])
+    return complete if observed.shape[1] == 1 else _mend(normals, values, observed, complete)
 
 
 def shared_deviance(mean: Array, root: Array, values: Array, observed: Array) -> Array:
     """The squared distance plus the log-determinant, as (atoms, rows), for rows that share `observed`."""
-    _, white, log_determinant = whiten(mean, gram(jnp.swapaxes(invert_lower(root), 1, 2)), values, observed)
-    return (white**2).sum(1) + log_determinant[:, None]
+    whitening, log_determinant = _whitening(gram(jnp.swapaxes(invert_lower(root), 1, 2)), observed)
+    return ((whitening @ (values - mean[..., None])) ** 2).sum(1) + log_determinant[:, None]
 
 
 @jax.custom_jvp
 def row_deviance(mean: Array, root: Array, values: Array, observed: Array) -> Array:
-    distance = ((root @ (values - mean[..., None])) ** 2).sum(1)
-    block = Block(values, observed, values)
-    return jnp.add(*marginalise(mean, gram(root), block, distance, -2 * log_diagonal(root)))
+    """`shared_deviance` for rows that each miss columns of their own."""
+    no_regression = jnp.zeros_like(mean), jnp.zeros(len(mean))
+    normals = Normals(
+        mean, gram(root), quadratic_weights(mean, root), -2 * log_diagonal(root), *no_regression
+    )
+    return jnp.add(*distances(normals, values, observed)[:2])
 
 
 @row_deviance.defjvp
 def _a_row_at_a_time(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
-    """The loops of `marginalise` have no fixed length, so they cannot be differentiated in reverse."""
+    """The loops of `_mend` have no fixed length, so they cannot be differentiated in reverse."""
 
     def of_rows(mean: Array, root: Array, values: Array) -> Array:
         rows = values.T[..., None], primals[3].T[..., None]

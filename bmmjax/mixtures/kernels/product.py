@@ -110,14 +110,17 @@ class Product(Kernel):
     def draw(self, noise: Noise, statistics: Array, hyper: Arrays) -> Arrays:
         return self._combine(_join, "draw", noise, _Statistics(statistics), hyper)
 
-    def log_predictive(self, statistics: Array, hyper: Arrays, block: Block) -> Array:
-        return self._combine(sum, "log_predictive", _Statistics(statistics), hyper, block)
+    def predictive(self, statistics: Array, hyper: Arrays, block: Block) -> Arrays:
+        return self._combine(_join, "predictive", _Statistics(statistics), hyper, block)
+
+    def log_predictive(self, predictive: Arrays, block: Block) -> Array:
+        return self._combine(sum, "log_predictive", predictive, block)
 
     def log_left_out(self, statistics: Array, hyper: Arrays, block: Block, labels: Array) -> Array:
         return self._combine(sum, "log_left_out", _Statistics(statistics), hyper, block, labels)
 
-    def conditional(self, statistics: Array, hyper: Arrays, block: Block) -> Student:
-        return next(self._calls("conditional", _Statistics(statistics), hyper, block))
+    def conditional(self, predictive: Arrays, block: Block) -> Student:
+        return next(self._calls("conditional", predictive, block))
 
     def log_density(self, atoms: Arrays, block: Block) -> Array:
         return self._combine(sum, "log_density", atoms, block)

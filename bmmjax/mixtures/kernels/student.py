@@ -21,7 +21,7 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.scipy.special import gammaln
 
-from bmmjax.mixtures.kernels.base import Arrays, Block, NumericKernel, Student
+from bmmjax.mixtures.kernels.base import Arrays, Block, NumericKernel
 from bmmjax.mixtures.kernels.full import FullNormal
 from bmmjax.mixtures.kernels.independent import DiagonalNormal
 from bmmjax.numerics import shards
@@ -38,27 +38,6 @@ _LOG_2PI = math.log(2 * math.pi)
 
 def _own(by_atom: Array, labels: Array) -> Array:
     return jnp.take_along_axis(by_atom, labels[None], 0, mode="clip")[0]
-
-
-def draw_many_gammas(noise: Noise, shape_parameter: Array) -> Array:
-    """Gamma(a, 1) variables, several times as fast as `Noise.log_gamma`, which makes every try for all.
-
-    Its first try fails for under 5%, and only those are drawn again.
-    """
-
-    def first_try(a: Array, x: Array, uniform: Array) -> tuple[Array, Array]:
-        d = a + 2 / 3
-        root = 1 + x * jax.lax.rsqrt(9 * d)
-        log_v = 3 * log(jnp.maximum(root, 1e-10))
-        return d * jnp.exp(log_v + log(uniform[0]) / a), log(uniform[1]) >= x * x / 2 + d * (
-            1 - root**3 + log_v
-        )
-
-    a = shape_parameter.ravel()
-    gammas, failed = stage(first_try, a, noise.normal(a.shape), noise.uniform((2, a.size)))
-    (again,) = jnp.nonzero(failed, size=a.size // 12 + 32, fill_value=a.size)
-    redrawn = jnp.exp(noise.log_gamma(a.at[again].get(mode="clip")))
-    return gammas.at[again].set(redrawn, mode="drop").reshape(shape_parameter.shape)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -146,7 +125,7 @@ class _HeavyTails(NumericKernel):
     def _draw_scales(
         self, noise: Noise, df: Array, dimension: Array | int, distance: Array, strays: Array
     ) -> Array:
-        gammas = draw_many_gammas(noise, (jnp.where(strays, _STRAY_DF, df) + dimension) / 2)
+        gammas = noise.many_gammas((jnp.where(strays, _STRAY_DF, df) + dimension) / 2)
         return 2 * gammas / (jnp.where(strays, _STRAY_SPREAD, df) + distance)
 
     def _distances(self, atoms: Arrays, block: Block, labels: Array) -> Array:
@@ -194,11 +173,8 @@ class _HeavyTails(NumericKernel):
         # An outlier would otherwise anchor nearly every proposed split.
         return jnp.clip(block.values[: self.columns], -4, 4)
 
-    def log_predictive(self, statistics: Array, hyper: Arrays, block: Block) -> Array:
-        raise NotImplementedError("Heavy tails have no closed predictive density. Average log_density.")
-
-    def conditional(self, statistics: Array, hyper: Arrays, block: Block) -> Student:
-        raise NotImplementedError("Heavy tails have no closed conditional distribution.")
+    def predictive(self, statistics: Array, hyper: Arrays, block: Block) -> Arrays:
+        raise NotImplementedError("Heavy tails have no closed predictive distribution. Average log_density.")
 
     def sample_prior(self, n_components: int) -> tuple[Arrays, Arrays]:
         hyper, atoms = self._normal.sample_prior(n_components)

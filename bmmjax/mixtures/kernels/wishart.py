@@ -16,7 +16,7 @@ from jax import Array
 from jax.scipy.special import gammaln
 
 from bmmjax.numerics.noise import Noise
-from bmmjax.numerics.special import log
+from bmmjax.numerics.triangular import cholesky, invert_lower
 
 _DF_SPREAD = 1.5
 
@@ -29,6 +29,21 @@ def scale_prior(q: int) -> tuple[int, int]:
 def log_multigamma(a: Array, q: int) -> Array:
     """lnΓ_q(a), without its constant."""
     return gammaln(a[..., None] - jnp.arange(q) / 2).sum(-1)
+
+
+def bartlett_shapes(df: Array, q: int) -> Array:
+    return (df[..., None] - jnp.arange(q)[::-1]) / 2
+
+
+def bartlett_root(gammas: Array, normals: Array, inverse_scale: Array) -> Array:
+    """The lower-triangular R of a Wishart matrix RᵀR, by Bartlett's decomposition."""
+    factor = jnp.tril(normals, -1) + jnp.sqrt(2 * gammas)[..., None] * jnp.eye(gammas.shape[-1])
+    return factor @ invert_lower(cholesky(inverse_scale))
+
+
+def draw_root(noise: Noise, df: Array, inverse_scale: Array) -> Array:
+    gammas = jnp.exp(noise.log_gamma(bartlett_shapes(df, inverse_scale.shape[-1])))
+    return bartlett_root(gammas, noise.normal(inverse_scale.shape), inverse_scale)
 
 
 def initial(q: int) -> dict[str, Array]:
@@ -54,9 +69,3 @@ def update_df(noise: Noise, df: Array, q: int, blocks: Array, discrepancy: Array
         return prior + blocks * (q * half * jnp.log(half) - log_multigamma(half, q)) - half * discrepancy
 
     return q + 1 + jnp.exp(noise.refresh(log_density, jnp.log(df - q - 1)))
-
-
-def log_student(distance: Array, log_determinant: Array, dimension: Array | int, df: Array) -> Array:
-    """The log-density of Student's t, given the squared Mahalanobis distance and the scale's determinant."""
-    constant = gammaln((df + dimension) / 2) - gammaln(df / 2) - dimension / 2 * jnp.log(df * math.pi)
-    return constant - log_determinant / 2 - (df + dimension) / 2 * log(1 + distance / df)
