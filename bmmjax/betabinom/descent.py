@@ -5,12 +5,17 @@ from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array, lax
+from numpy.typing import NDArray
 
-from bmmjax.betabinom.newton_method import newton, propose
-from bmmjax.betabinom.objective import Batch, evaluate
+from bmmjax.betabinom.coordinates import Pads
+from bmmjax.betabinom.newton_method import newton
+from bmmjax.betabinom.objective import Batch, Strips, evaluate
+from bmmjax.betabinom.other_optimizers import adapt
 from bmmjax.numerics.arrays import AnyArray, select
+from bmmjax.numerics.packing import pack, unpack
 from bmmjax.numerics.runtime import SHORT_LOOP_OPTIONS
 
 Optimizer: TypeAlias = optax.GradientTransformation | None
@@ -28,123 +33,64 @@ class Progress(NamedTuple):
     steps: AnyArray
 
 
-class Goal(NamedTuple):
-    """The box of each problem, and when to stop."""
+class Climbs(NamedTuple):
+    """Problems, which run along the last axis: where each stands, its box, and its coordinates."""
 
+    progress: Progress
     lower: AnyArray
     upper: AnyArray
     tolerance: AnyArray
+    sizes: AnyArray
+    pads: Pads
+    limits: tuple[AnyArray, AnyArray]
+
+
+class Call(NamedTuple):
+    """What holds for one call of the compiled loop."""
+
+    n_problems: AnyArray  # the rest are padding
+    overdispersed: AnyArray
     max_steps: AnyArray  # for a problem, over all calls
     pause_after: AnyArray  # steps in this call
     pause_at: AnyArray  # unfinished problems: fewer leave too many lanes idle
 
 
-class _AdaptedState(NamedTuple):
-    inner: Any  # with random keys as plain numbers, which the host can store
-    lowest: Array
-    gain: Array
-
-
-@jax.jit  # keeps constants inside, since `custom_vmap` cannot take them mapped
-def _evaluate_in_box(points: Array, batch: Batch, lower: Array, upper: Array) -> tuple[Array, Array]:
-    """Values and gradients at (problems, coordinates), held constant outside the box."""
-    inside = jnp.clip(points.T, lower, upper)
-    result = evaluate(inside, batch)
-    return result.value, jnp.where(inside == points.T, result.gradient, 0).T
-
-
-@jax.custom_batching.custom_vmap
-def _evaluate_one(point: Array, problem: Array, shared: tuple[Batch, Array, Array]) -> tuple[Array, Array]:
-    values, gradients = _evaluate_in_box(jnp.broadcast_to(point, shared[1].T.shape), *shared)
-    return values[problem], gradients[problem]
-
-
-@_evaluate_one.def_vmap
-def _evaluate_all(size: int, is_batched: list[Any], points: Array, problems: Array, shared: Any) -> Any:
-    """Mapped over all problems, one evaluation of the batch serves them all."""
-    # Under a mapped `cond`, JAX also broadcasts what the problems share. XLA cancels this with it.
-    shared = jax.tree.map(lambda x, batched: x[0] if batched else x, shared, is_batched[2])
-    return _evaluate_in_box(points, *shared), (True, True)
-
-
-@jax.custom_jvp
-def _line_search_objective(point: Array, problem: Array, shared: Any) -> Array:
-    return _evaluate_one(point, problem, shared)[0]
-
-
-@_line_search_objective.defjvp
-def _line_search_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
-    value, gradient = _evaluate_one(*primals)
-    return value, gradient @ tangents[0]
-
-
-def _is_key(leaf: Any) -> bool:
-    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
-def _unwrap_keys(state: Any) -> Any:
-    return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if _is_key(leaf) else leaf, state)
-
-
-def _wrap_keys(state: Any, like: Any) -> Any:
-    return jax.tree.map(
-        lambda leaf, own: jax.random.wrap_key_data(leaf) if _is_key(own) else leaf, state, like
-    )
-
-
-def _adapt(optimizer: optax.GradientTransformation) -> optax.GradientTransformationExtraArgs:
-    """Give any optimiser the interface of a batched `newton`: it is mapped over problems and projected."""
-    optimizer = optax.with_extra_args_support(optimizer)
-
-    def init(points: Array) -> _AdaptedState:
-        inner = jax.vmap(lambda point: _unwrap_keys(optimizer.init(point)), -1, -1)(points)
-        return _AdaptedState(inner, *jnp.full((2, points.shape[1]), jnp.inf))
-
-    def update(
-        grads: Array, state: _AdaptedState, points: Array, *, value: Array, hessian: Array, **extra: Any
-    ) -> tuple[Array, _AdaptedState]:
-        def update_one(grad: Array, inner: Any, point: Array, problem: Array, known: dict[str, Array]) -> Any:
-            # A line search insists that its objective take every extra argument.
-            def value_fn(point: Array, hessian: Array | None = None) -> Array:
-                return _line_search_objective(point, problem, (extra["batch"], lower, upper))
-
-            inner = _wrap_keys(inner, jax.eval_shape(optimizer.init, point))
-            return _unwrap_keys(optimizer.update(grad, inner, point, grad=grad, value_fn=value_fn, **known))
-
-        lower, upper = extra["lower"], extra["upper"]
-        below, above = lower - points, upper - points
-        blocked = ((below > -1e-12) & (grads > 0)) | ((above < 1e-12) & (grads < 0))
-        known = {"value": value, "hessian": hessian}
-        updates, inner = jax.vmap(update_one, -1, -1)(
-            jnp.where(blocked, 0, grads), state.inner, points, jnp.arange(len(value)), known
-        )
-        # Every optimiser is judged by one standard: what a Newton step would gain from its best point.
-        _, gain = propose(grads, hessian, jnp.ones_like(value), below, above)
-        gain = jnp.where(value <= state.lowest + extra["tolerance"], gain, jnp.inf)
-        return jnp.clip(updates, below, above), _AdaptedState(inner, jnp.fmin(value, state.lowest), gain)
-
-    return optax.GradientTransformationExtraArgs(init, update)
-
-
 def _driver(optimizer: Optimizer) -> optax.GradientTransformationExtraArgs:
-    return newton(batched=True) if optimizer is None else _adapt(optimizer)
+    return newton(batched=True) if optimizer is None else adapt(optimizer)
 
 
 @functools.lru_cache(maxsize=32)
-def state_shapes(optimizer: Optimizer, dimension: int) -> Any:
+def _state_shapes(optimizer: Optimizer, dimension: int) -> Any:
     """The shapes and types of one problem's optimiser state."""
     return jax.eval_shape(_driver(optimizer).init, jax.ShapeDtypeStruct((dimension, 1), jnp.float64))
+
+
+def start(point: NDArray, optimizer: Optimizer) -> Progress:
+    count, shapes = point.shape[1], _state_shapes(optimizer, len(point))
+    state = jax.tree.map(lambda x: np.zeros((*x.shape[:-1], count), x.dtype), shapes)
+    unknown = np.full(count, np.inf)
+    return Progress(point, state, point, unknown, np.zeros(count), unknown, np.zeros(count, int))
+
+
+@functools.lru_cache(maxsize=32)
+def layout(optimizer: Optimizer, dimension: int) -> Climbs:
+    """What a row of a packed table holds."""
+    point = np.zeros((dimension, 1))
+    pair = point, point
+    return Climbs(start(point, optimizer), *pair, np.zeros(1), np.zeros(1, int), Pads(*pair), pair)
 
 
 def is_unfinished(progress: Progress, tolerance: Any, max_steps: Any) -> Any:
     return (progress.gain > tolerance) & (progress.steps < max_steps)
 
 
-@functools.partial(jax.jit, static_argnames="optimizer", compiler_options=SHORT_LOOP_OPTIONS)
-def descend(progress: Progress, batch: Batch, goal: Goal, optimizer: Optimizer) -> Progress:
-    """Take steps on the unfinished problems until `goal` says to pause."""
-    driver = _driver(optimizer)
-    extra = {"lower": goal.lower, "upper": goal.upper, "batch": batch, "tolerance": goal.tolerance}
+def _descend(climbs: Climbs, batch: Batch, call: Call, optimizer: Optimizer) -> Progress:
+    driver, progress = _driver(optimizer), climbs.progress
+    extra = {"lower": climbs.lower, "upper": climbs.upper, "batch": batch, "tolerance": climbs.tolerance}
+
+    def is_going(progress: Progress) -> Array:
+        is_real = jnp.arange(len(progress.steps)) < call.n_problems
+        return is_real & is_unfinished(progress, climbs.tolerance, call.max_steps)
 
     def step(carry: tuple[Progress, Array]) -> tuple[Progress, Array]:
         old, count = carry
@@ -158,11 +104,25 @@ def descend(progress: Progress, batch: Batch, goal: Goal, optimizer: Optimizer) 
             (old.best_point, old.best_value, old.entropy),
         )
         new = Progress(optax.apply_updates(old.point, updates), state, *best, state.gain, old.steps + 1)
-        return select(is_unfinished(old, goal.tolerance, goal.max_steps), new, old), count + 1
+        return select(is_going(old), new, old), count + 1
 
     def should_continue(carry: tuple[Progress, Array]) -> Array:
-        unfinished = is_unfinished(carry[0], goal.tolerance, goal.max_steps)
-        return (unfinished.sum() > goal.pause_at) & (carry[1] < goal.pause_after)
+        return (is_going(carry[0]).sum() > call.pause_at) & (carry[1] < call.pause_after)
 
     state = select(progress.steps == 0, driver.init(progress.point), progress.optimizer_state)
     return lax.while_loop(should_continue, step, (progress._replace(optimizer_state=state), jnp.array(0)))[0]
+
+
+@functools.partial(jax.jit, static_argnames=("optimizer", "dimension"), compiler_options=SHORT_LOOP_OPTIONS)
+def descend(table: Array, plan: Array, store: Array, optimizer: Optimizer, dimension: int) -> Array:
+    """Take steps on the packed `Climbs` until it is time to pause, and return their packed `Progress`.
+
+    `plan` is the `Call` and then the `Strips`, end to end.
+    """
+    climbs, (settings, strips) = (
+        unpack(table, layout(optimizer, dimension)),
+        jnp.split(plan, [len(Call._fields)]),
+    )
+    call, strips = Call(*settings), strips.astype(jnp.int32).reshape(3, -1)
+    batch = Batch(store, Strips(*strips), climbs.pads, climbs.limits, climbs.sizes, call.overdispersed > 0)
+    return pack(_descend(climbs, batch, call, optimizer))

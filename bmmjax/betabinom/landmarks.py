@@ -36,7 +36,11 @@ class Landmarks:
         return values[..., np.minimum(position, self.last)]
 
     def _argmax(self, score: NDArray) -> NDArray:
-        return self._pick(self._order(-score), self.first)
+        """The first position of each series' highest score."""
+        score = np.nan_to_num(np.append(score, -np.inf), nan=-np.inf, neginf=-np.inf)
+        highest = np.maximum.reduceat(score, self.first)
+        tops = np.flatnonzero(np.append(score[:-1] == highest[self.series], True))
+        return tops[np.searchsorted(tops, self.first)]
 
     @functools.cached_property
     def _running(self) -> NDArray:

@@ -8,20 +8,20 @@ from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
 _TOLERANCE = 1e-4  # of the smaller tail's probability
 _MOST_STEPS = 200
-_LEAST_DF_FOR_SERIES = 20
+SERIES_ERROR = 0.02
 
 
-def student_cdf(score: NDArray, df: NDArray) -> tuple[NDArray, NDArray]:
+def student_cdf(score: NDArray, df: NDArray, exact: NDArray) -> tuple[NDArray, NDArray]:
     """The distribution function, and roughly the density over that of a standard normal at 0.
 
-    Hill's (1970) series for the equivalent normal score takes a tenth of the time of `stdtr`.
+    Except where it must be `exact`, it is Hill's (1970) series for the equivalent normal score, which takes
+    a tenth of the time of `stdtr`. Its error is below 1e-14 + `SERIES_ERROR` / df⁶.
     """
     decay, shifted = np.log1p(score * score / df), df - 0.5
     y, b = shifted * decay, 48 * shifted * shifted
     correction = y + 3 - (((0.4 * y + 3.3) * y + 24) * y + 85.5) / (0.8 * y * y + 100 + b)
     below = ndtr(np.copysign((1 + correction / b) * np.sqrt(y), score))
-    heavy = np.flatnonzero(df < _LEAST_DF_FOR_SERIES)
-    below[heavy] = stdtr(df[heavy], score[heavy])
+    below[exact] = stdtr(df[exact], score[exact])
     return below, (1 - 0.25 / df) * np.exp(-0.5 * y - 0.75 * decay)
 
 
@@ -32,6 +32,7 @@ class _Mixtures(NamedTuple):
     location: NDArray
     scale: NDArray
     df: NDArray
+    exact: NDArray  # whether the error of the series would matter
     counts: NDArray
 
     def reduce(self, values: NDArray, combine: np.ufunc = np.add) -> NDArray:
@@ -47,18 +48,20 @@ def student_mixture_quantiles(
 ) -> NDArray:
     """(levels, mixtures), from arrays of (terms, mixtures). The weights need not add up to 1."""
     relative = log_weights - log_weights.max(axis=0)
-    negligible = _TOLERANCE * np.min([*levels, *np.subtract(1, levels), 1]) / (2 * len(relative))
+    negligible = _TOLERANCE * np.min([*levels, *np.subtract(1, levels), 1]) / (4 * len(relative))
     mixture, term = np.nonzero((relative > np.log(negligible)).T)
     logs, *student = (part.take(term * part.shape[1] + mixture) for part in (relative, location, scale, df))
-    mixtures = _Mixtures._make([np.exp(logs), *student, np.bincount(mixture)])
-    mixtures.weights[:] /= mixtures.reduce(mixtures.weights)[mixture]
+    weights = np.exp(logs)
+    weights /= np.bincount(mixture, weights)[mixture]
+    exact = weights * SERIES_ERROR > negligible * (student[2] ** 2) ** 3
+    mixtures = _Mixtures._make([weights, *student, exact, np.bincount(mixture)])
     return np.reshape([_quantile(mixtures, level) for level in levels], (len(levels), relative.shape[1]))
 
 
 def _quantile(mixtures: _Mixtures, level: float) -> NDArray:
     """Newton's method on the probit of the distribution function, within a bracket."""
     tolerance, target = _TOLERANCE * min(level, 1 - level), ndtri(level)
-    weights, location, scale, df, counts = mixtures
+    weights, location, scale, df, exact, counts = mixtures
     result, rows = np.empty(len(counts)), np.arange(len(counts))
     point = mixtures.reduce(weights * (location + scale * target))
     # No term's quantile is further out than that of the heaviest tail.
@@ -66,7 +69,7 @@ def _quantile(mixtures: _Mixtures, level: float) -> NDArray:
     reach = mixtures.reduce(np.abs(location - point.repeat(counts)) + scale * furthest, np.maximum)
     low, high = point - reach, point + reach
     for number in range(_MOST_STEPS):
-        each, density = student_cdf((point.repeat(counts) - location) / scale, df)
+        each, density = student_cdf((point.repeat(counts) - location) / scale, df, exact)
         result[rows] = point
         below, height = mixtures.reduce(weights * each), mixtures.reduce(weights * density / scale)
         is_open = np.abs(below - level) > tolerance
@@ -78,6 +81,6 @@ def _quantile(mixtures: _Mixtures, level: float) -> NDArray:
             step = point + (target - probit) * np.exp(-(probit**2) / 2) / height
         point = np.where((low < step) & (step < high) & (number % 4 < 3), step, (low + high) / 2)
         if not is_open.all():
-            weights, location, scale, df, counts = mixtures = mixtures.only(is_open)
+            weights, location, scale, df, exact, counts = mixtures = mixtures.only(is_open)
             rows, point, low, high = (part[is_open] for part in (rows, point, low, high))
     return result

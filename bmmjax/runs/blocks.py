@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import jax
@@ -13,12 +12,13 @@ from bmmjax.betabinom.cells import Block
 from bmmjax.betabinom.descent import Optimizer
 from bmmjax.betabinom.results import Components, Fits, Model
 from bmmjax.numerics.devices import current_device, own_devices
-from bmmjax.numerics.runtime import double_precision, worker_count
+from bmmjax.numerics.runtime import double_precision
 from bmmjax.runs import processes
 from bmmjax.runs.checkpoints import Checkpoint
 from bmmjax.runs.lanes import Engine
 from bmmjax.runs.progress import progress_bar
 from bmmjax.runs.search import Effort, fit_models
+from bmmjax.runs.workers import in_parallel
 from bmmjax.runs.workspace import Workspace
 
 Result = TypeVar("Result")
@@ -130,15 +130,11 @@ def map_blocks(
         return result
 
     with progress_bar("Fitting", edges[-1], settings.progress) as advance:
-        if len(edges) == 2:
-            return run(0)
-        pool = ThreadPoolExecutor(max(worker_count(devices[0]), len(devices)))
         try:
-            parts = list(pool.map(run, range(len(edges) - 1)))
+            parts = in_parallel(run, range(len(edges) - 1))
         finally:
             cancelled.set()
-            pool.shutdown(cancel_futures=True)
-    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
+    return parts[0] if len(parts) == 1 else jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
 
 def _in_checkpoint(

@@ -9,10 +9,12 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from bmmjax.betabinom import descent
 from bmmjax.betabinom.cells import Cells
 from bmmjax.betabinom.coordinates import Pads, box
-from bmmjax.betabinom.descent import Goal, Optimizer, Progress, descend, is_unfinished, state_shapes
-from bmmjax.betabinom.objective import Batch, Strips
+from bmmjax.betabinom.descent import Optimizer
+from bmmjax.betabinom.objective import Strips
+from bmmjax.numerics.packing import pack, unpack
 
 # A call returns after about this many cells a lane, so that Ctrl-C is heard.
 _ROWS_A_CALL = 20_000
@@ -98,40 +100,28 @@ def cut_strips(first: NDArray, lengths: NDArray, rows: int, lanes: int) -> Strip
     return Strips(*strips)
 
 
-def _fresh(point: NDArray, optimizer: Optimizer) -> Progress:
-    count = point.shape[1]
-    state = jax.tree.map(
-        lambda x: np.zeros((*x.shape[:-1], count), x.dtype), state_shapes(optimizer, len(point))
-    )
-    best_value, gain = np.full((2, count), np.inf)
-    return Progress(
-        point.copy(), state, point.copy(), best_value, np.zeros(count), gain, np.zeros(count, int)
-    )
-
-
 def maximise(engine: Engine, store: Store, pads: Pads, problems: Problems, overdispersed: bool) -> Solutions:
     """Climb from every starting point to an optimum. `pads` has one column a series."""
-    progress = _fresh(np.clip(problems.point, problems.lower, problems.upper), engine.optimizer)
-    first, lengths = store.offsets[problems.series], np.diff(store.offsets)[problems.series]
-    limits = box(pads)
+    series, sizes, point, lower, upper, tolerance = problems
+    progress = descent.start(np.clip(point, lower, upper), engine.optimizer)
+    climbs = descent.Climbs(progress, lower, upper, tolerance, sizes, *take((pads, box(pads)), series))
+    table, first, lengths = (
+        np.ascontiguousarray(pack(climbs)),
+        store.offsets[series],
+        np.diff(store.offsets)[series],
+    )
 
     def run(chosen: NDArray, rows: int) -> None:
         if engine.cancelled.is_set():
             raise CancelledError
-        strips = cut_strips(first[chosen], lengths[chosen], rows, engine.lanes)
-        filled = np.append(chosen, np.full(engine.lanes - len(chosen), chosen[0]))
-        lane_progress, lane = take((progress, problems), filled)
-        lane_progress.gain[len(chosen) :] = 0
-        batch = Batch(store.cells, strips, *take((pads, limits), lane.series), lane.sizes, overdispersed)
         # Sharing the lanes out again is only worth a pause when there is work to share.
         work = lengths[chosen].sum()
         pause_at = int(len(chosen) * (0 if work < 512 else 0.25 if work < 2048 else 0.6))
-        goal = Goal(
-            lane.lower, lane.upper, lane.tolerance, engine.max_steps, 1 + _ROWS_A_CALL // rows, pause_at
-        )
-        result = descend(lane_progress, batch, goal, engine.optimizer)
-        for whole, part in zip(jax.tree.leaves(progress), jax.tree.leaves(result), strict=True):
-            whole[..., chosen] = np.asarray(part)[..., : len(chosen)]
+        call = descent.Call(len(chosen), overdispersed, engine.max_steps, 1 + _ROWS_A_CALL // rows, pause_at)
+        plan = np.concatenate([call, *cut_strips(first[chosen], lengths[chosen], rows, engine.lanes)])
+        own = table[chosen.take(np.arange(engine.lanes), mode="clip")]
+        result = np.asarray(descent.descend(own, plan, store.cells, engine.optimizer, len(point)))
+        table[chosen, : result.shape[1]] = result[: len(chosen)]
 
     waiting = np.argsort(-lengths, kind="stable")
     while len(waiting):
@@ -140,6 +130,7 @@ def maximise(engine: Engine, store: Store, pads: Pads, problems: Problems, overd
             count, rows = _plan_call(lengths[waiting[done : done + engine.lanes]], engine.lanes)
             run(waiting[done : done + count], rows)
             done += count
-        waiting = waiting[is_unfinished(progress, problems.tolerance, engine.max_steps)[waiting]]
-    converged = (progress.gain <= problems.tolerance) & np.isfinite(progress.best_value)
+        progress = unpack(table, progress)
+        waiting = waiting[descent.is_unfinished(progress, tolerance, engine.max_steps)[waiting]]
+    converged = (progress.gain <= tolerance) & np.isfinite(progress.best_value)
     return Solutions(progress.best_point, -progress.best_value, progress.entropy, converged, progress.steps)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bmmjax.numerics.quantiles import student_cdf, student_mixture_quantiles
+from bmmjax.numerics.quantiles import SERIES_ERROR, student_cdf, student_mixture_quantiles
 
 
 @pytest.mark.parametrize("level", [1e-6, 0.025, 0.5, 0.999])
@@ -16,9 +16,10 @@ def test_quantiles_of_far_apart_and_heavy_tailed_terms(level):
     np.testing.assert_allclose(reached, level, rtol=0, atol=2e-4 * min(level, 1 - level))
 
 
-def test_the_distribution_function_keeps_its_digits_in_the_tail():
-    df, level = (
-        part.ravel() for part in np.meshgrid(np.geomspace(1, 1e9, 300), np.geomspace(1e-12, 0.5, 50))
+def test_the_series_is_within_its_stated_error():
+    df, score = (
+        part.ravel() for part in np.meshgrid(np.geomspace(1, 1e9, 300), np.geomspace(1e-3, 1e100, 900))
     )
-    np.testing.assert_allclose(student_cdf(stats.t.ppf(level, df), df)[0], level, rtol=2e-5)
-    np.testing.assert_array_equal(student_cdf(np.array([-1e100, 1e100]), np.full(2, 20.0))[0], [0, 1])
+    for sign in (-1, 1):
+        error = student_cdf(sign * score, df, np.zeros(len(df), bool))[0] - stats.t.cdf(sign * score, df)
+        assert (np.abs(error) < 1e-14 + SERIES_ERROR / df**6).all()
