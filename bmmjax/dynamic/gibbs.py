@@ -56,10 +56,12 @@ def init(key: Array, labels: Array, panel: Panel, sampler: Sampler) -> State:
     return State(key, jnp.zeros((), int), parameters, partition, imputed, jnp.zeros(()))
 
 
-def initial_labels(generator: np.random.Generator, panel: Panel, n_clusters: int) -> NDArray:
+def initial_labels(
+    generator: np.random.Generator, panel: Panel, n_clusters: int, share: one_time.Share
+) -> NDArray:
     """Each time by itself, as for a mixture. Missed visits get labels at random."""
     labels = [
-        one_time.initial_labels(generator, _at(panel, t, panel.present[:, t], 0), n_clusters)
+        one_time.initial_labels(generator, _at(panel, t, panel.present[:, t], 0), n_clusters, share)
         for t in range(panel.present.shape[1])
     ]
     return np.where(

@@ -9,10 +9,9 @@ import functools
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
-from bmmjax.mixtures.gibbs import Parameters, Sampler, State
+from bmmjax.mixtures.gibbs import Parameters, Sampler, State, by_completeness
 from bmmjax.mixtures.kernels.base import Arrays, Kernel
 from bmmjax.mixtures.partition import Partition
 from bmmjax.mixtures.priors.base import Weights, log_dirichlet_multinomial, sample_concentration
@@ -69,7 +68,6 @@ def _visit_rows(
     kernel, shape = sampler.kernel, state.partition.counts.shape
     atoms = {name: x.reshape(*shape, *x.shape[1:]) for name, x in state.parameters.atoms.items()}
     uniform, key = noise.uniform(rows.valid.shape), noise.key()
-    plain = kernel.for_data(np.zeros((1, kernel.width)))
 
     def visit(index: Array, carry: tuple[Partition, Array | None]) -> tuple[Partition, Array | None]:
         (labels, statistics, counts), imputed = carry
@@ -86,11 +84,8 @@ def _visit_rows(
             values = scorer.impute(Noise(jax.random.fold_in(key, index)), own, block, old, new)
             return new, jnp.where(state.sweeps > 0, values, block.values)
 
-        if imputed is None:
-            new, _ = draw(kernel)
-        else:
-            is_complete = (block.observed | ~rows.valid[index]).all()
-            new, values = lax.cond(is_complete, lambda: draw(plain), lambda: draw(kernel))
+        new, values = by_completeness(kernel, rows, index, draw)
+        if imputed is not None:
             block, imputed = block._replace(values=values), imputed.at[index].set(values)
         members = ((new == jnp.arange(shape[1])[:, None]) & rows.valid[index]).astype(float)
         statistics = statistics.at[group].add(members @ stage(kernel.features, block).T)

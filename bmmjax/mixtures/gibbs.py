@@ -1,7 +1,8 @@
 """The blocked Gibbs sampler: pure steps, and the sweep that composes them."""
 
 import functools
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,12 +14,16 @@ from numpy.typing import NDArray
 from bmmjax.mixtures.kernels.base import Arrays, Kernel
 from bmmjax.mixtures.partition import Partition, regroup, summarise
 from bmmjax.mixtures.priors.base import WeightPrior
-from bmmjax.mixtures.rows import BLOCK, Rows
+from bmmjax.mixtures.rows import Rows, spaced_rows
 from bmmjax.mixtures.split_merge import split_merge
 from bmmjax.numerics import shards
 from bmmjax.numerics.arrays import AnyArray, select
 from bmmjax.numerics.noise import Noise, categorical
 from bmmjax.numerics.runtime import SHORT_LOOP_OPTIONS
+
+Result = TypeVar("Result")
+Share = Callable[[NDArray], NDArray]
+"""Joins rows to those that other processes hold."""
 
 _HELD_SWEEPS, _LAST_STEADY_MERGE, _MERGE_EVERY = 10, 30, 10
 
@@ -74,9 +79,11 @@ def _local_spread(points: NDArray) -> NDArray:
     return np.maximum(np.median(np.roll(ordered, -gap, axis=0) - ordered, axis=0) * len(points) / gap, 0.3)
 
 
-def initial_labels(generator: np.random.Generator, rows: Rows, n_clusters: int) -> NDArray:
+def initial_labels(
+    generator: np.random.Generator, rows: Rows, n_clusters: int, share: Share = np.asarray
+) -> NDArray:
     """Each row's nearest of `n_clusters` random rows, each of them probably far from those before it."""
-    candidates = np.moveaxis(rows.values[:4, :, :BLOCK], 1, 2)[rows.valid[:4, :BLOCK]]
+    candidates = share(spaced_rows(rows))
     # Columns with clumps count for more than those of pure noise.
     spread = _local_spread(candidates)
     candidates = candidates / spread
@@ -86,6 +93,15 @@ def initial_labels(generator: np.random.Generator, rows: Rows, n_clusters: int) 
         nearest = np.minimum(nearest, ((candidates - centre) ** 2).sum(1))
     offsets = (centres**2).sum(1, keepdims=True) / 2
     return np.array([np.argmax((centres / spread) @ x - offsets, axis=0) for x in rows.values])
+
+
+def by_completeness(kernel: Kernel, rows: Rows, index: Array, step: Callable[[Kernel], Result]) -> Result:
+    """A step on one block, by the quicker kernel of complete rows where the block has no gaps."""
+    plain = kernel.for_data(np.zeros((1, kernel.width)))
+    if plain == kernel or not kernel.imputes or len(rows.valid) == 1:
+        return step(kernel)
+    is_complete = (rows.observed[index] | ~rows.valid[index]).all()
+    return lax.cond(is_complete, lambda: step(plain), lambda: step(kernel))
 
 
 def draw_labels(
@@ -99,12 +115,16 @@ def draw_labels(
     def draw(index: Array) -> tuple[Array, Array | None, Array]:
         block, old = rows.block(index), labels[index]
         own_weights = log_weights.T if len(log_weights) == 1 else log_weights[rows.group[index]].T
-        new, log_total = categorical(kernel.label_scores(atoms, block, old) + own_weights, uniform[index])
-        values = (
-            None
-            if key is None
-            else kernel.impute(Noise(jax.random.fold_in(key, index)), atoms, block, old, new)
-        )
+        scores = by_completeness(kernel, rows, index, lambda own: own.label_scores(atoms, block, old))
+        new, log_total = categorical(scores + own_weights, uniform[index])
+        values = None
+        if key is not None:
+            values = by_completeness(
+                kernel,
+                rows,
+                index,
+                lambda own: own.impute(Noise(jax.random.fold_in(key, index)), atoms, block, old, new),
+            )
         return new, values, jnp.where(rows.valid[index], log_total, 0)
 
     new, values, log_totals = lax.map(draw, jnp.arange(len(labels)))

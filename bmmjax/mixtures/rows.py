@@ -12,6 +12,7 @@ from bmmjax.numerics.shapes import bucket
 
 BLOCK = 1024
 _ACCELERATOR_CELLS = 2**26
+_ROWS_SAMPLED = 4096
 
 
 class Rows(NamedTuple):
@@ -71,11 +72,19 @@ def lay_out(
 def make_rows(
     x: NDArray, groups: ArrayLike | None = None, cell_variance: ArrayLike = 0.0, n_times: int = 1
 ) -> Rows:
-    """From (rows, columns) with NaN for what is missing. Every block is a random sample of the rows."""
+    """From (rows, columns) with NaN for what is missing. Rows with gaps cost more, and come first."""
     blocks, size = _shape(len(x), (x.shape[1] // n_times) ** 2 // 2 + 128 + 20 * (n_times - 1))
-    order = np.random.default_rng(0).permutation(len(x)) if blocks > 1 or size > BLOCK else np.arange(len(x))
-    place = order % blocks * size + order // blocks
+    place = np.arange(len(x))
+    if blocks * size > BLOCK:
+        order = np.argsort(np.random.default_rng(0).random(len(x)) - np.isnan(x).any(axis=1))
+        place[order] = np.sort(place % blocks * size + place // blocks)
     return lay_out(x, 0 if groups is None else groups, cell_variance, place, (blocks, size))
+
+
+def spaced_rows(rows: Rows) -> NDArray:
+    """Some thousand rows from all over the blocks, as (rows, columns)."""
+    block, row = (index[:: 1 + rows.valid.sum() // _ROWS_SAMPLED] for index in np.nonzero(rows.valid))
+    return rows.values[block, :, row]
 
 
 def make_class_rows(x: NDArray, classes: NDArray, cell_variance: ArrayLike) -> Rows:

@@ -45,14 +45,14 @@ def _pairing(turn: Array, n_components: int) -> tuple[Array, Array]:
 
 
 def _window(noise: Noise, rows: Rows, labels: Array) -> tuple[Block, Array, Array]:
-    """A random block, which of its rows are valid, and their labels. Of a long block, a random part."""
-    index = jnp.ceil(noise.uniform() * len(labels)).astype(int) - 1
-    window = rows.block(index), rows.valid[index], labels[index]
-    if labels.shape[1] <= BLOCK:
-        return window
-    filled = jnp.max(jnp.where(window[1], jnp.arange(labels.shape[1]), 0)) + 1
-    start = (noise.uniform() * jnp.maximum(filled - BLOCK, 0)).astype(int)
-    return jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, min(BLOCK, x.shape[-1]), -1), window)
+    """Evenly spaced rows from a random offset, which of them are valid, and their labels."""
+    if len(labels) == 1 and labels.size <= BLOCK:
+        return rows.block(0), rows.valid[0], labels[0]
+    size = min(BLOCK, labels.size)
+    spaced = (jnp.arange(1, size + 1) - noise.uniform()) * (labels.size / size)
+    block, row = jnp.divmod(spaced.astype(int), labels.shape[1])
+    values, observed = (x[block, :, row].T for x in (rows.values, rows.observed))
+    return Block(values, observed, rows.variance), rows.valid[block, row], labels[block, row]
 
 
 def _first_sides(noise: Noise, positions: Array, pair: Array, n_pairs: int) -> Array:

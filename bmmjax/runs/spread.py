@@ -15,7 +15,7 @@ from bmmjax.mixtures.gibbs import State
 from bmmjax.mixtures.partition import Partition
 from bmmjax.mixtures.rows import Rows
 from bmmjax.numerics import shards
-from bmmjax.numerics.devices import is_distributed, job_devices, own_devices
+from bmmjax.numerics.devices import job_devices, own_devices
 from bmmjax.numerics.runtime import SHORT_LOOP_OPTIONS
 from bmmjax.numerics.shapes import padded
 from bmmjax.runs import processes
@@ -24,17 +24,10 @@ from bmmjax.runs.draws import Sampler
 _SHARED, _BY_BLOCK = PartitionSpec(), PartitionSpec(shards.AXIS)
 _PARTITION = Partition._make([_BY_BLOCK, _SHARED, _SHARED])
 _STATE: Any = State._make([_SHARED, _SHARED, _SHARED, _PARTITION, _BY_BLOCK, _SHARED])
-_BLOCKS_SAMPLED = 4
 
 
 def _layout(kind: Any) -> Any:
     return kind._make(_SHARED if name in ("variance", "place") else _BY_BLOCK for name in kind._fields)
-
-
-def _map_blocks(function: Any, rows: Any, *others: Any) -> Any:
-    """Apply `function` to the fields that hold blocks."""
-    fields = zip(_layout(type(rows)), rows, *others, strict=True)
-    return rows._make(function(*own) if spec == _BY_BLOCK else own[0] for spec, *own in fields)
 
 
 def _evened(rows: Any) -> Any:
@@ -44,7 +37,10 @@ def _evened(rows: Any) -> Any:
         raise ValueError("The processes have different numbers of devices. Give each the same number.")
     each, size = np.max(processes.gather([-(-len(rows.valid) // n_devices), rows.valid.shape[1]]), axis=0)
     block, row = np.divmod(rows.place, rows.valid.shape[1])
-    wider = _map_blocks(lambda x: padded(x, each * n_devices, *x.shape[1:-1], size), rows)
+    wider = rows._make(
+        padded(x, each * n_devices, *x.shape[1:-1], size) if spec == _BY_BLOCK else x
+        for spec, x in zip(_layout(type(rows)), rows, strict=True)
+    )
     return wider._replace(place=block * size + row)
 
 
@@ -77,16 +73,9 @@ class Spread:
         return jax.tree.map(lambda spec, part: jax.tree.map(functools.partial(put, spec), part), layout, tree)
 
     def initial_labels(self, generator: np.random.Generator, n_clusters: int) -> NDArray:
-        """The first blocks choose the centres, so all processes put the same ones in front."""
-        if not is_distributed():
-            return self.steps.initial_labels(generator, self.own, n_clusters)
-
-        def lead(x: NDArray) -> NDArray:
-            firsts = processes.concatenate(x[:1])
-            return np.concatenate([firsts[np.arange(_BLOCKS_SAMPLED) * len(firsts) // _BLOCKS_SAMPLED], x])
-
-        labels = self.steps.initial_labels(generator, _map_blocks(lead, self.own), n_clusters)
-        return processes.concatenate(labels[_BLOCKS_SAMPLED:])
+        return processes.concatenate(
+            self.steps.initial_labels(generator, self.own, n_clusters, processes.concatenate)
+        )
 
     def init(self, seed: int, labels: NDArray, sampler: Sampler) -> State:
         if self.mesh is None:
