@@ -21,8 +21,9 @@ from bmmjax.numerics.runtime import QUICK_COMPILE_OPTIONS
 from bmmjax.numerics.shapes import bucket, padded, pieces, spans
 from bmmjax.numerics.special import log
 from bmmjax.runs.chains import WORK_A_CALL
+from bmmjax.runs.row_blocks import block_size
 
-_ROWS_A_CALL, _ROWS_A_DRAW = 512, 32
+_ROWS_A_DRAW = 32
 _ROWS_A_CLUSTER = 10  # at the start
 _HELD_SWEEPS = 3
 
@@ -110,8 +111,8 @@ class ClassMixtures(NamedTuple):
         own = np.full((len(self.mass), len(x)), -1) if own is None else own
         by_draw = np.empty((*own.shape, self.mass.shape[1]))
         # Each call factors every component's matrix, which takes as long as several hundred rows.
-        is_large = self.mass[0].size >= 200 and len(x) > 2 * _ROWS_A_CALL
-        size = _ROWS_A_CALL * (4 if is_large else 1)
+        size = block_size(len(x))
+        size *= 4 if self.mass[0].size >= 200 and len(x) > 2 * size else 1
         for rows in spans(len(x), size):
             block = _block(x[rows], size, self.kernel)
             parts = [
@@ -132,7 +133,7 @@ class ClassMixtures(NamedTuple):
 
     def simulate(self, position: int, n_rows: int, generator: np.random.Generator) -> NDArray:
         """Rows of one class. Every few rows have atoms and weights of their own."""
-        drawn = self.of_class(position)._redrawn(generator, -(-n_rows // (_ROWS_A_DRAW)))
+        drawn = self.of_class(position)._redrawn(generator, -(-n_rows // _ROWS_A_DRAW))
         blocks = [_simulate(jax.random.key(generator.integers(2**62)), *own, self.kernel) for own in drawn]
         return generator.permutation(np.concatenate(jax.device_get(blocks)))[:n_rows]
 

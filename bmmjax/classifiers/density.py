@@ -124,14 +124,17 @@ def make_sampler(training: Training, settings: Settings) -> Sampler:
 
 
 def fit_density(
-    training: Training, settings: Settings, generator: np.random.Generator, tick: Callable[[int], None]
+    training: Training,
+    settings: Settings,
+    sampler: Sampler,
+    generator: np.random.Generator,
+    tick: Callable[[int], None],
 ) -> tuple[Density, NDArray]:
     """The densities, and each training row's component in each draw."""
     is_paper = settings.variance is not None
     standards = _standards(training) if is_paper else None
     x, _ = _transform(training.x, training.n_numeric, standards, training.y)
     variance = np.broadcast_to(0.0 if is_paper else training.cell_variance + _ADDED_VARIANCE, x.shape)
-    sampler = make_sampler(training, settings)
     fitted, own = fit_class_mixtures(
         x, training.y, variance, _positions(x, training), sampler, settings.schedule, generator, tick
     )

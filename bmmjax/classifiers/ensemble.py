@@ -1,8 +1,8 @@
 """The whole classifier: the classes' densities, and the further members that the pool joins to them."""
 
+import operator
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,34 +22,18 @@ from bmmjax.classifiers.density import (
 from bmmjax.classifiers.local_mixture import LocalMixture, fit_local_mixture
 from bmmjax.classifiers.scales import Ranks, learn_ranks
 from bmmjax.classifiers.training import Training, class_shares, sample_weights
-from bmmjax.numerics.devices import current_device
-from bmmjax.numerics.runtime import double_precision, make_room_for_programs
+from bmmjax.mixtures.gibbs import Sampler
+from bmmjax.numerics.runtime import make_room_for_programs
 from bmmjax.numerics.shapes import spans
-
-First = TypeVar("First")
-Second = TypeVar("Second")
+from bmmjax.runs.row_blocks import block_size
+from bmmjax.runs.workers import in_parallel
 
 _MOST_FULL_COLUMNS = 128
 _ADDED_VARIANCE = 0.001
 _SMOOTH_SCHEDULE = Schedule(n_sweeps=20, n_draws=2, one_cluster=True)
 _CHEAP_SWEEP = 2e4  # components × features, below which a sweep is not worth a program of its own
-_CELLS_A_SPAN = 2**23
+_CELLS_A_SPAN, _LEAST_SPAN = 2**23, 512
 _ROWS_A_COLUMN = 100
-
-
-def _side_by_side(first: Callable[[], First], second: Callable[[], Second]) -> tuple[First, Second]:
-    """The two halves of the work take about equally long, to compile and to run."""
-    device, worker = current_device(), ThreadPoolExecutor(1)
-
-    def in_worker() -> Second:
-        with double_precision(device):
-            return second()
-
-    try:
-        future = worker.submit(in_worker)
-        return first(), future.result()
-    finally:
-        worker.shutdown(wait=False)
 
 
 class Members(NamedTuple):
@@ -70,35 +54,33 @@ class Classifier(NamedTuple):
     def _posterior(self, log_densities: NDArray) -> NDArray:
         return log_softmax(log_densities + self.log_shares, axis=-1)
 
-    def _spans(self, x: NDArray, count: int) -> list[slice]:
-        cells = len(self.log_shares) * (x.shape[1] + 3 * count)
-        return spans(len(x), int(np.clip(_CELLS_A_SPAN // cells // 512, 1, 32)) * 512)
+    def _over_spans(self, work: Callable[[slice], NDArray], x: NDArray, count: int = 1) -> NDArray:
+        """Results are joined along their last axis but one. `count` are made for each row."""
+        blocks = _CELLS_A_SPAN // (len(self.log_shares) * (x.shape[1] + 3 * count)) // _LEAST_SPAN
+        most = np.clip(blocks * _LEAST_SPAN, _LEAST_SPAN, 4 * block_size(len(x)))
+        return np.concatenate(in_parallel(work, spans(len(x), most)), axis=-2)
 
     def log_densities(self, x: NDArray) -> NDArray:
-        if self.density is None:
+        if (density := self.density) is None:
             return np.zeros((len(x), len(self.log_shares)))
-        return np.concatenate([self.density.log_densities(x[rows]) for rows in self._spans(x, 1)])
+        return self._over_spans(lambda rows: density.log_densities(x[rows]), x)
 
-    def _pooled(self, x: NDArray, density: Density, members: Members) -> NDArray:
-        scales, everyone = members.ranks, np.ones((1, len(members.local.classes)))
+    def _pooled(self, x: NDArray, log_densities: NDArray, members: Members) -> NDArray:
+        scales, smooth, local, columns, weights = members
         ranks = scales.look_up(scales.ranks, x)
-        log_densities, local = _side_by_side(
-            lambda: [
-                density.log_densities(x),
-                members.smooth.log_densities(scales.look_up(scales.scores, x)),
-            ],
-            lambda: members.local.log_posteriors(ranks, everyone)[0],
-        )
-        ratios = members.columns.log_ratios(ranks)
-        evidence = pool.gather([*map(self._posterior, log_densities), local], ratios, x, self.log_shares)
-        return members.pool.log_probabilities(evidence).T
+        log_posteriors = [
+            self._posterior(log_densities),
+            self._posterior(smooth.log_densities(scales.look_up(scales.scores, x))),
+            local.log_posteriors(ranks, np.ones((1, len(local.classes))))[0],
+        ]
+        return weights.log_probabilities(
+            pool.gather(log_posteriors, columns.log_ratios(ranks), x, self.log_shares)
+        ).T
 
-    def log_probabilities(self, x: NDArray) -> NDArray:
-        if self.density is None or self.members is None:
-            return self._posterior(self.log_densities(x))
-        return np.concatenate(
-            [self._pooled(x[rows], self.density, self.members) for rows in self._spans(x, 1)]
-        )
+    def log_probabilities(self, x: NDArray, log_densities: NDArray) -> NDArray:
+        if (members := self.members) is None:
+            return self._posterior(log_densities)
+        return self._over_spans(lambda rows: self._pooled(x[rows], log_densities[rows], members), x)
 
     def _drawn(self, x: NDArray, count: int, seed: int) -> NDArray:
         if self.density is None:
@@ -121,7 +103,7 @@ class Classifier(NamedTuple):
 
     def drawn_log_probabilities(self, x: NDArray, count: int, seed: int) -> NDArray:
         """(count, rows, classes). Every span of rows gets the same draws."""
-        return np.concatenate([self._drawn(x[rows], count, seed) for rows in self._spans(x, count)], axis=1)
+        return self._over_spans(lambda rows: self._drawn(x[rows], count, seed), x, count)
 
 
 class Fit(NamedTuple):
@@ -131,9 +113,10 @@ class Fit(NamedTuple):
 
 
 def _fit_smooth(
-    training: Training, settings: Settings, ranks: Ranks, generator: np.random.Generator
+    training: Training, sampler: Sampler, ranks: Ranks, generator: np.random.Generator
 ) -> tuple[ClassMixtures, NDArray]:
-    x, sampler = ranks.look_up(ranks.scores, training.x), make_sampler(training, settings)
+    """`sampler` is that of the densities, whose compiled sweep this shares where it can."""
+    x = ranks.look_up(ranks.scores, training.x)
     kernel = make_kernel(normal_kernel(training.n_numeric, _MOST_FULL_COLUMNS), training)
     if (
         kernel != sampler.kernel
@@ -154,10 +137,12 @@ def fit_classifier(
     scored, generators = training.scored, np.random.default_rng(seed).spawn(4)
     classifier = Classifier(np.log(class_shares(training.class_sizes)), None, None)
     if not training.x.shape[1]:
-        return Fit(classifier, classifier.log_probabilities(training.x[scored]), training.y)
+        return Fit(classifier, np.tile(classifier.log_shares, (len(scored), 1)), training.y)
+
+    sampler = make_sampler(training, settings)
 
     def densities() -> Fit:
-        density, own = fit_density(training, settings, generators[0], tick)
+        density, own = fit_density(training, settings, sampler, generators[0], tick)
         left_out = classifier._posterior(density.log_densities(training.x[scored], own[:, scored]))
         return Fit(classifier._replace(density=density), left_out, own[-1])
 
@@ -166,14 +151,16 @@ def fit_classifier(
     scales = learn_ranks(training.x[:, : training.n_numeric])
     ranks = scales.look_up(scales.ranks, training.x)
 
-    def on_ranks() -> tuple[Any, Any]:
-        return fit_local_mixture(training, ranks, generators[1]), fit_column_mixtures(
-            training, ranks, scored[:0]
-        )
+    def sampled() -> tuple[Any, Any]:
+        return densities(), _fit_smooth(training, sampler, scales, generators[2])
 
-    (fit, (smooth, smooth_left_out)), ((local, local_left_out), (columns, ratios)) = _side_by_side(
-        lambda: (densities(), _fit_smooth(training, settings, scales, generators[2])), on_ranks
-    )
+    def on_ranks() -> tuple[Any, Any]:
+        local = fit_local_mixture(training, ranks, generators[1])
+        return local, fit_column_mixtures(training, ranks, scored[:0])
+
+    # The two halves take about equally long, to compile and to run.
+    halves = in_parallel(operator.call, [sampled, on_ranks])
+    (fit, (smooth, smooth_left_out)), ((local, local_left_out), (columns, ratios)) = halves
     log_posteriors = [fit.left_out, classifier._posterior(smooth_left_out), local_left_out]
     evidence = pool.gather(log_posteriors, ratios, training.x[scored], classifier.log_shares)
 

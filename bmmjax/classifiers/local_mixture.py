@@ -20,13 +20,14 @@ from bmmjax.classifiers.training import Training, class_shares, first_of_classes
 from bmmjax.numerics.arrays import AnyArray, stage
 from bmmjax.numerics.runtime import QUICK_COMPILE_OPTIONS
 from bmmjax.numerics.shapes import bucket, padded, spans
+from bmmjax.runs.row_blocks import block_size
 
 _POWER = 8
 _FOLDS, _STEPS, _RATE = 3, 32, 0.3
 _SPREADS = {"all": 3.0, "column": 1.5, "feature": 1.0}  # of the log-weights' three parts
 _QUERIES, _REFERENCES, _LEARNING_ROWS = 256, 1024, 4096
 _MOST_ROWS = 16384
-_ROWS_A_CALL, _TILE = 512, 256
+_TILE = 256
 _FLOOR = 1e-4
 
 
@@ -133,8 +134,9 @@ class LocalMixture(NamedTuple):
         tables = _table(self.ranks, size), padded(members, size, bucket(members.shape[1], 8))
         tiles = jax.device_put([table.reshape(-1, _TILE, table.shape[1]) for table in tables])
         order = np.argsort(np.isnan(ranks).any(axis=1), kind="stable")  # complete rows cost half as much
-        for rows in (order[span] for span in spans(len(ranks), _ROWS_A_CALL)):
-            query = _table(ranks[rows], _ROWS_A_CALL), padded(own[rows], _ROWS_A_CALL)
+        at_once = block_size(len(ranks))
+        for rows in (order[span] for span in spans(len(ranks), at_once)):
+            query = _table(ranks[rows], at_once), padded(own[rows], at_once)
             result = _class_sums(
                 self.ramps, np.exp(self.log_weights), *query, *tiles, -(-len(members) // _TILE)
             )

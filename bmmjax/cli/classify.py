@@ -24,10 +24,12 @@ def _labelled(probabilities: "pd.DataFrame") -> "pd.DataFrame":
 
 def classify_rows(model: "DPMixtureClassifier", features: "pd.DataFrame") -> "pd.DataFrame":
     """Each row's most probable class, its probability of every class, and its log-density."""
+    import numpy as np
     import pandas as pd
 
-    probabilities = pd.DataFrame(model.predict_proba(features), columns=model.classes_)
-    return _labelled(probabilities).assign(log_density=model.score_samples(features))
+    log_probabilities, log_density = model._classify(features)
+    probabilities = pd.DataFrame(np.exp(log_probabilities), columns=model.classes_)
+    return _labelled(probabilities).assign(log_density=log_density)
 
 
 def _report(model: "DPMixtureClassifier", n_rows: int) -> None:

@@ -180,14 +180,26 @@ class DPMixtureClassifier(ClassifierMixin, FittedRepr, TableEstimator):
         table = class_input.checked_table(self, X, is_new=True)
         return self._encoding.align(table, self._encoding.columns)
 
-    def _encode(self, X: Any) -> NDArray:
+    def _encode(self, X: Any) -> tuple[NDArray, NDArray]:
+        """The rows, and what turns their log-densities into those of the user's units and levels."""
         frame = self._frame(X)
-        return self._encoding.encode(frame)
+        x = self._encoding.encode(frame)
+        unseen = class_input.log_unseen(frame, self._encoding, len(self._components))
+        return x, (self._encoding.log_jacobian(x) + unseen)[:, None]
+
+    def _over_classes(self, class_log_densities: NDArray) -> NDArray:
+        return logsumexp(class_log_densities + self._log_priors(), axis=1)
+
+    def _classify(self, X: Any) -> tuple[NDArray, NDArray]:
+        """`predict_log_proba` and `score_samples`, which share most of their work."""
+        x, offsets = self._encode(X)
+        with self._computing():
+            log_densities = self._classifier.log_densities(x)
+            log_probabilities = self._classifier.log_probabilities(x, log_densities)
+        return self._under_priors(log_probabilities), self._over_classes(log_densities + offsets)
 
     def predict_log_proba(self, X: Any) -> NDArray:
-        x = self._encode(X)
-        with self._computing():
-            return self._under_priors(self._classifier.log_probabilities(x))
+        return self._classify(X)[0]
 
     def predict_proba(self, X: Any) -> NDArray:
         """(rows, classes), from whatever each row has observed."""
@@ -207,7 +219,7 @@ class DPMixtureClassifier(ClassifierMixin, FittedRepr, TableEstimator):
 
     def predict_proba_draws(self, X: Any, n_draws: int = 100) -> NDArray:
         """(draws, rows, classes): the probabilities under single posterior draws of the parameters."""
-        x, count = self._encode(X), whole_number(n_draws, "n_draws", 10_000)
+        (x, _), count = self._encode(X), whole_number(n_draws, "n_draws", 10_000)
         with self._computing():
             return np.exp(self._under_priors(self._classifier.drawn_log_probabilities(x, count, self._seed)))
 
@@ -219,17 +231,13 @@ class DPMixtureClassifier(ClassifierMixin, FittedRepr, TableEstimator):
 
     def class_log_densities(self, X: Any) -> NDArray:
         """(rows, classes): the log predictive density of each row's observed values, in their own units."""
-        frame = self._frame(X)
-        x, unseen = (
-            self._encoding.encode(frame),
-            class_input.log_unseen(frame, self._encoding, len(self._components)),
-        )
+        x, offsets = self._encode(X)
         with self._computing():
-            return self._classifier.log_densities(x) + (self._encoding.log_jacobian(x) + unseen)[:, None]
+            return self._classifier.log_densities(x) + offsets
 
     def score_samples(self, X: Any) -> NDArray:
         """The log predictive density of each row, whatever its class. A novel row has a low one."""
-        return logsumexp(self.class_log_densities(X) + self._log_priors(), axis=1)
+        return self._over_classes(self.class_log_densities(X))
 
     def sample(self, n_samples: int = 1, *, label: Any, random_state: Any = None) -> Any:
         """New rows of the class `label`: a data frame if the fit had one, else an array."""
@@ -268,9 +276,8 @@ class DPMixtureClassifier(ClassifierMixin, FittedRepr, TableEstimator):
     def summary(self) -> pd.DataFrame:
         """One row a class: its training rows, its prior, and its leave-one-out recall and precision."""
         rows, table = self._sizes().sum(axis=1), self.loo_confusion_.rename_axis(index=None, columns=None)
-        table = table.mul(
-            rows / table.sum(axis=1), axis=0
-        )  # a sample has more than its share of rare classes
+        # A sample has more than its share of rare classes.
+        table = table.mul(rows / table.sum(axis=1), axis=0)
         right = pd.Series(np.diag(table), table.index)
         shares = {"recall": right / table.sum(axis=1), "precision": right / table.sum(axis=0)}
         return pd.DataFrame({"rows": rows, "prior": self.class_prior_} | shares).rename_axis("class")

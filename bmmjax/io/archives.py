@@ -22,14 +22,16 @@ _LONGEST_EMPTY_AXIS = 1 << 24
 def write_archive(path: Path, document: dict[str, Any], arrays: Sequence[NDArray]) -> None:
     """The same content gives the same bytes."""
     is_small = sum(array.nbytes + 1024 for array in arrays) <= _COMPRESSED_BYTES
-    with replacing(path) as draft, draft.open("wb") as file, zipfile.ZipFile(file, "w") as archive:
-        archive.writestr(
-            zipfile.ZipInfo(DOCUMENT), json.dumps(document, allow_nan=False, separators=(",", ":"))
-        )
+    method = zipfile.ZIP_DEFLATED if is_small else zipfile.ZIP_STORED
+    text = json.dumps(document, allow_nan=False, separators=(",", ":"))
+    with (
+        replacing(path) as draft,
+        draft.open("wb") as file,
+        zipfile.ZipFile(file, "w", method, compresslevel=1) as archive,
+    ):
+        archive.writestr(zipfile.ZipInfo(DOCUMENT), text)
         for number, array in enumerate(arrays):
-            entry = zipfile.ZipInfo(f"{number}.npy")
-            entry.compress_type = zipfile.ZIP_DEFLATED if is_small else zipfile.ZIP_STORED
-            with archive.open(entry, "w", force_zip64=not is_small) as stream:
+            with archive.open(f"{number}.npy", "w", force_zip64=not is_small) as stream:
                 np.lib.format.write_array(stream, array, version=(1, 0), allow_pickle=False)
 
 

@@ -36,7 +36,7 @@ class FeatureTable(NamedTuple):
 
 def _is_numeric(column: Column) -> bool:
     """Whether most of what is there is numbers. Those with units count, so that reading them is an error."""
-    codes = column.codes[(column.distinct != "").to_numpy()[column.codes]]
+    codes = column.codes[column.distinct.to_numpy().astype(bool)[column.codes]]
     values = column.distinct[codes[:: 1 + len(codes) // _ROWS_JUDGED]]
     values = values[~values.str.fullmatch(cells.MISSING).astype(bool)]
     # Codes such as 007 and 120 are padded to one width, which numbers are not.
@@ -86,6 +86,8 @@ def _categories(table: Table, name: str) -> pd.Series:
 
 
 def _refuse_footer(table: Table) -> None:
+    if table.cells.iloc[-1, 1:].notna().any():
+        return
     is_filled = table.cells.iloc[:, 1:].notna().any(axis=1).to_numpy()
     first = int(is_filled.argmin())
     if len(table.header.fields) > 2 and first and not is_filled[first:].any():

@@ -65,11 +65,17 @@ class Table(NamedTuple):
         field, values = self._cells_of(name)
         if self.header.separator:
             return _as_column(field, values)
-        is_number = values.notna()
-        if values.dtype.kind not in "iuf":
-            is_number &= values.astype(object).map(type).isin([int, float])
-        stored = values.astype(object).where(is_number).to_numpy(float, na_value=np.nan)
-        return _as_column(field, values.astype(object).mask(is_number, "0"))._replace(stored=stored)
+        if isinstance(values.dtype, pd.CategoricalDtype):  # of text, or of numbers that came as such
+            values = values if values.cat.categories.inferred_type == "string" else values.astype(object)
+        if values.dtype.kind in "iuf":
+            codes = values.isna().to_numpy().astype(int)
+            texts = pd.Series(["0", ""][: 1 + codes.max()], dtype=object)
+            return Column(field, texts, codes, values.to_numpy(float, na_value=np.nan))
+        if values.dtype != object:
+            return _as_column(field, values)
+        is_number = values.notna() & values.map(type).isin([int, float])
+        stored = values.where(is_number).to_numpy(float, na_value=np.nan)
+        return _as_column(field, values.mask(is_number, "0"))._replace(stored=stored)
 
     def beside(self, results: pd.DataFrame) -> pd.DataFrame:
         """Every column as it was typed, and then `results`, renamed where their names are taken."""
@@ -83,10 +89,18 @@ class Table(NamedTuple):
         return f"In {self.source}, {self.locate(self.cells.index[row])}"
 
 
+def _blank_cells(column: pd.Series) -> NDArray:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return np.append(_blank_cells(column.cat.categories.to_series()), True)[column.cat.codes]
+    if column.dtype.kind != "O":
+        return column.isna().to_numpy()
+    spaces = [type(cell) is str and not cell.strip() for cell in column.tolist()]
+    return column.isna().to_numpy() | np.array(spaces, bool)
+
+
 def blank_rows(cells: pd.DataFrame) -> NDArray:
     blank = np.ones(len(cells), bool)
-    # The categorical columns are quick, and leave few rows for the others.
+    # Numbers and categories are quick, and leave few rows for the text.
     for _, column in sorted(cells.items(), key=lambda item: item[1].dtype == object):
-        codes, distinct = pd.factorize(column[blank])
-        blank[blank] = np.array([*(not str(cell).strip() for cell in distinct.tolist()), True])[codes]
+        blank[blank] = _blank_cells(column[blank])
     return blank

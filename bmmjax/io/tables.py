@@ -15,7 +15,8 @@ from bmmjax.runs.drafts import replacing
 __all__ = ["Column", "Table", "check_table_name", "read_table", "write_table"]
 
 # A spreadsheet would run such a cell as a formula. A number with a sign is safe, and so is a lone dash.
-_FORMULA = re.compile(r"^(?=\s*[=+\-@＝＋－＠]|[\t\r])(?! *([+-][\d.,]*\d([eE][+-]?\d+)?|[+-]) *\Z)")
+_FORMULA = r"{start}(?=\s*[=+\-@＝＋－＠]|[\t\r])(?! *(?:[+-][\d.,]*\d(?:[eE][+-]?\d+)?|[+-]) *{end})"
+_IN_CELL, _IN_JOINED_CELLS = (re.compile(_FORMULA.format(start=a, end=b)) for a, b in (("^", r"\Z"), "\0\0"))
 _PLAIN_NUMBER = r"(?!-?0\d|-?\d{16})-?\d+(\.\d+)?([eE][+-]?\d\d?)?"
 
 
@@ -60,7 +61,16 @@ def read_table(path: Path, wanted: Sequence[str], repeating: Sequence[str] = ())
 
 
 def _inert(value: object) -> object:
-    return _FORMULA.sub("'", value) if isinstance(value, str) else value
+    return _IN_CELL.sub("'", value) if isinstance(value, str) else value
+
+
+def _inert_column(column: pd.Series) -> pd.Series:
+    """One search of all cells together clears nearly every column."""
+    if column.dtype.kind in "biufM":
+        return column
+    joined = "\0".join(["", *map(str, column.tolist()), ""])
+    is_clear = joined.count("\0") == len(column) + 1 and not _IN_JOINED_CELLS.search(joined)
+    return column if is_clear else column.map(_inert)
 
 
 def _typed(column: pd.Series) -> pd.Series:
@@ -97,5 +107,5 @@ def write_table(frame: pd.DataFrame, path: Path) -> None:
         elif kind == ".parquet":
             parquet.write_parquet(pd.concat(map(_typed, columns), axis=1), draft)
         else:
-            safe = pd.concat([x if x.dtype.kind in "biufM" else x.map(_inert) for x in columns], axis=1)
+            safe = pd.concat(map(_inert_column, columns), axis=1)
             safe.rename(columns=_inert).to_csv(draft, index=False, sep="\t" if kind == ".tsv" else ",")

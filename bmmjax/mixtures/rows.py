@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from bmmjax.mixtures.kernels.base import Block
 from bmmjax.numerics.arrays import AnyArray
-from bmmjax.numerics.devices import current_device, own_devices
+from bmmjax.numerics.devices import on_accelerator, own_devices
 from bmmjax.numerics.shapes import bucket
 
 BLOCK = 1024
@@ -32,9 +32,7 @@ class Rows(NamedTuple):
 
 def _longest_block(cells_a_row: int) -> int:
     """A block suits a CPU's cache. An accelerator wants as much as fits in a modest share of its memory."""
-    if current_device().platform == "cpu":
-        return BLOCK
-    return bucket(_ACCELERATOR_CELLS // cells_a_row, BLOCK)
+    return bucket(_ACCELERATOR_CELLS // cells_a_row, BLOCK) if on_accelerator() else BLOCK
 
 
 def _shape(n_rows: int, cells_a_row: int) -> tuple[int, int]:
@@ -92,6 +90,8 @@ def make_class_rows(x: NDArray, classes: NDArray, cell_variance: ArrayLike) -> R
     sizes = np.bincount(classes)
     typical = len(x) / len(sizes)
     size = 64 if typical < 300 else 128 if typical < 1500 else 512
+    if on_accelerator():
+        size = min(bucket(len(x) // len(sizes) // 2, size), _longest_block(x.shape[1] ** 2 // 2 + 1024))
     own_blocks = -(-sizes // size)
     order = np.lexsort([np.isnan(x).any(axis=1), classes])  # most blocks are then complete
     place = np.empty(len(x), int)

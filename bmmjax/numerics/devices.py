@@ -9,6 +9,7 @@ from typing import Any
 import jax
 
 DISTRIBUTED = "distributed"
+_SMALL_CACHE_PLATFORMS = ("cpu",)
 
 _chosen: contextvars.ContextVar[tuple[jax.Device, ...]] = contextvars.ContextVar("devices", default=())
 
@@ -79,6 +80,11 @@ def current_device() -> jax.Device:
     """The device on which this thread's computations run."""
     chosen = jax.default_device.value
     return jax.local_devices(backend=chosen)[0] if chosen is None or isinstance(chosen, str) else chosen
+
+
+def on_accelerator() -> bool:
+    """Work is then cut into pieces that fill the device, and otherwise into those that fit a CPU's cache."""
+    return current_device().platform not in _SMALL_CACHE_PLATFORMS
 
 
 def job_devices() -> tuple[jax.Device, ...]:

@@ -2,8 +2,8 @@
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import sparse
 
+from bmmjax.numerics.shapes import spans
 from bmmjax.partitions.incidence import build_incidence
 from bmmjax.partitions.labels import check_same_items, chunks, read_draws, read_labels
 from bmmjax.partitions.losses import ordered_pairs
@@ -31,10 +31,13 @@ def similarity(draws: ArrayLike) -> NDArray:
             " or use membership, which has one column a cluster."
         )
     incidence = build_incidence(draws, draws[-1].astype(np.intp))
-    singletons, result = sparse.eye_array(n_items, format="csr"), np.empty((n_items, n_items))
-    for start in range(0, n_items, _ROWS_AT_ONCE):
-        some = slice(start, start + _ROWS_AT_ONCE)
-        result[some] = incidence.totals(incidence.by_part(incidence.table(singletons[some]))).T / n_draws
+    # Single precision holds these counts exactly, and halves the time.
+    exact = np.float32 if n_draws < 2**23 else float
+    items, result = incidence.items.astype(exact), np.empty((n_items, n_items))
+    for some in spans(n_items, _ROWS_AT_ONCE):
+        shared = (incidence.parts @ (items[some] @ incidence.parts).T).astype(exact).toarray(order="C")
+        result[some.start :, some] = (items[some.start :] @ shared).astype(float) / n_draws
+        result[some, some.stop :] = result[some.stop :, some].T
     return result
 
 

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from bmmjax.betabinom.cells import Block
 from bmmjax.betabinom.descent import Optimizer
 from bmmjax.betabinom.results import Components, Fits, Model
-from bmmjax.numerics.devices import current_device, own_devices
+from bmmjax.numerics.devices import on_accelerator, own_devices
 from bmmjax.numerics.runtime import double_precision
+from bmmjax.numerics.shapes import bucket
 from bmmjax.runs import processes
 from bmmjax.runs.checkpoints import Checkpoint
 from bmmjax.runs.lanes import Engine
@@ -75,7 +76,6 @@ def _is_few(n_series: int, settings: Settings) -> bool:
 def _make_engine(
     block: Block,
     n_series: int,
-    factor: int,
     n_components: int,
     settings: Settings,
     cancelled: threading.Event,
@@ -83,9 +83,11 @@ def _make_engine(
     # Each coarser level at most adds half as much again.
     cells = 7 * (len(block.listed.count) + block.zero_counts.size) // 4 + 1
     if cells <= _SMALL_CAPACITY and _is_few(n_series, settings):
-        lanes, capacity = _SMALL_LANES * factor, _SMALL_CAPACITY
+        lanes, capacity = _SMALL_LANES, _SMALL_CAPACITY
     else:
-        lanes, capacity = _LANES * factor, max(_CAPACITY * factor, 1 << cells.bit_length())
+        lanes, capacity = _LANES, bucket(cells + 1, _CAPACITY)
+    if on_accelerator():  # a row of lanes costs it a launch of each kernel, however long the row is
+        lanes *= _ACCELERATOR_FACTOR * (8 if capacity > _CAPACITY else 1)
     max_steps = settings.max_iter or (300 if settings.optimizer is None else 5000)
     return Engine(n_components, lanes, capacity, settings.optimizer, max_steps, cancelled)
 
@@ -97,12 +99,8 @@ def choose_effort(n_series: int, settings: Settings) -> Effort:
     return Effort(settings.n_starts, 12 if is_few else 0, max(tolerance, 2e-5), tolerance, settings.seed)
 
 
-def _size_factor() -> int:
-    return 1 if current_device().platform == "cpu" else _ACCELERATOR_FACTOR
-
-
 def _edges(source: SeriesSource) -> NDArray:
-    return block_edges(source, _size_factor(), len(own_devices()))
+    return block_edges(source, _ACCELERATOR_FACTOR if on_accelerator() else 1, len(own_devices()))
 
 
 def map_blocks(
@@ -116,12 +114,12 @@ def map_blocks(
 
     `remember` gets each block's number and the way to compute its result, which it may know already.
     """
-    devices, factor, edges, cancelled = own_devices(), _size_factor(), _edges(source), threading.Event()
+    devices, edges, cancelled = own_devices(), _edges(source), threading.Event()
 
     def compute(number: int) -> Result:
         with double_precision(devices[number % len(devices)]):
             block = source.block(*edges[number : number + 2])
-            engine = _make_engine(block, edges[-1], factor, n_components, settings, cancelled)
+            engine = _make_engine(block, edges[-1], n_components, settings, cancelled)
             return work(Workspace(block, engine))
 
     def run(number: int) -> Result:

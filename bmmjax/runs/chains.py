@@ -3,7 +3,6 @@
 import json
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -13,14 +12,15 @@ from numpy.typing import NDArray
 from bmmjax.dynamic.panel import Panel
 from bmmjax.mixtures.gibbs import State
 from bmmjax.mixtures.rows import Rows
-from bmmjax.numerics.devices import current_device, job_devices
-from bmmjax.numerics.runtime import double_precision, make_room_for_programs, one_blas_thread, worker_count
+from bmmjax.numerics.devices import job_devices, on_accelerator
+from bmmjax.numerics.runtime import double_precision, make_room_for_programs, one_blas_thread
 from bmmjax.numerics.shapes import pieces
 from bmmjax.runs import processes
 from bmmjax.runs.checkpoints import Checkpoint
 from bmmjax.runs.draws import Draws, Run, Sampler, diagnose, fills, record, stack
 from bmmjax.runs.progress import progress_bar
 from bmmjax.runs.spread import Spread
+from bmmjax.runs.workers import in_parallel
 
 _SETTLING_SWEEPS = 50
 WORK_A_CALL = 2e9  # rows × components × features: under a second on a CPU, so that Ctrl-C is heard
@@ -45,9 +45,8 @@ class Plan(NamedTuple):
 class _Chains:
     """Chains that move in step. Each time they disagree, their length doubles and its second half is kept."""
 
-    def __init__(self, spread: Spread, sampler: Sampler, plan: Plan, each: Callable[..., Any]) -> None:
-        """`each` maps a function over the chains."""
-        self.spread, self.sampler, self.plan, self.each = spread, sampler, plan, each
+    def __init__(self, spread: Spread, sampler: Sampler, plan: Plan) -> None:
+        self.spread, self.sampler, self.plan = spread, sampler, plan
         self.generator, self.length = np.random.default_rng(plan.seed), plan.n_sweeps
         size = 1 if plan.from_one else sampler.n_components
         self.restart(sampler, [spread.initial_labels(self.generator, size) for _ in range(plan.n_chains)])
@@ -58,19 +57,22 @@ class _Chains:
         seeds = self.generator.integers(2**62, size=len(labels))
         self.states = [self.spread.init(seed, own, sampler) for seed, own in zip(seeds, labels, strict=True)]
 
+    def _each(self, step: Callable[[State], State]) -> list[State]:
+        # Programs that span devices must reach all of them in one order, so their chains take turns.
+        return in_parallel(step, self.states) if len(job_devices()) == 1 else list(map(step, self.states))
+
     def advance(self, n_sweeps: int, tick: Callable[[int], None]) -> None:
-        device, features = current_device(), self.sampler.kernel.n_features
+        features = self.sampler.kernel.n_features
         features += _PATH_WORK * isinstance(self.spread.own, Panel)
         work = self.states[0].partition.labels.size * self.sampler.n_components * features
-        allowed = WORK_A_CALL * len(job_devices()) * (1 if device.platform == "cpu" else _ACCELERATOR_FACTOR)
+        allowed = WORK_A_CALL * len(job_devices()) * (_ACCELERATOR_FACTOR if on_accelerator() else 1)
         for count in pieces(n_sweeps, min(allowed / work, 100)):
 
             def step(state: State, count: int = count) -> State:
-                with double_precision(device):
-                    tuning = self.plan.n_sweeps // 4
-                    return jax.block_until_ready(self.spread.advance(state, count, tuning, self.sampler))
+                tuning = self.plan.n_sweeps // 4
+                return jax.block_until_ready(self.spread.advance(state, count, tuning, self.sampler))
 
-            self.states = list(self.each(step, self.states))
+            self.states = self._each(step)
             self.sweeps += count
             tick(count)
 
@@ -169,11 +171,9 @@ def run_gibbs(rows: Rows | Panel, sampler: Sampler, plan: Plan) -> Run:
     with (
         double_precision(),
         one_blas_thread(),
-        ThreadPoolExecutor(worker_count(current_device())) as pool,
         progress_bar("Sampling", plan.n_sweeps, plan.progress) as tick,
     ):
-        # Programs that span devices must reach all of them in one order, so their chains take turns.
-        chains = _Chains(Spread(rows), sampler, plan, pool.map if len(job_devices()) == 1 else map)
+        chains = _Chains(Spread(rows), sampler, plan)
         keep = _keeper(chains, checkpoint)
         tick(chains.sweeps)
         while True:

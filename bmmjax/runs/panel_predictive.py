@@ -17,11 +17,12 @@ from bmmjax.dynamic import paths
 from bmmjax.dynamic.model import visit_scores
 from bmmjax.dynamic.panel import visits_made
 from bmmjax.mixtures.kernels.base import Arrays, Kernel
+from bmmjax.numerics.devices import on_accelerator
 from bmmjax.numerics.runtime import SHORT_LOOP_OPTIONS, double_precision
 from bmmjax.numerics.shapes import bucket, padded, spans
 from bmmjax.runs.workers import in_parallel
 
-_ENTRIES_AT_ONCE = 2**20
+_ENTRIES_AT_ONCE, _ACCELERATOR_FACTOR = 2**20, 32
 
 
 class Chains(NamedTuple):
@@ -56,8 +57,9 @@ def follow(chains: Chains, x: NDArray, answer: Callable[[NDArray, NDArray, NDArr
     It gets their visits, their log-likelihood in each draw, and their smoothed label probabilities as
     (draws, times, K, subjects).
     """
-    most = _ENTRIES_AT_ONCE // chains.log_weights[:, :, 0].size
-    size = min(bucket(most, 16), 16 if len(x) <= 16 else 256)
+    entries = _ENTRIES_AT_ONCE * (_ACCELERATOR_FACTOR if on_accelerator() else 1)
+    most = bucket(entries // chains.log_weights[:, :, 0].size, 16)
+    size = min(most, 16 if len(x) <= 16 else bucket(len(x), 256))
     kernel, n_times = chains.kernel.for_data(visits_made(x)), x.shape[1]
     atoms = {name: a.swapaxes(0, 1).reshape(n_times, -1, *a.shape[3:]) for name, a in chains.atoms.items()}
     with double_precision():

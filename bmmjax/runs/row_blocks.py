@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bmmjax.mixtures.kernels.base import Block
-from bmmjax.numerics.devices import current_device
+from bmmjax.numerics.devices import on_accelerator
 from bmmjax.numerics.runtime import double_precision
 from bmmjax.numerics.shapes import spans
 from bmmjax.runs.workers import in_parallel
@@ -16,7 +16,7 @@ from bmmjax.runs.workers import in_parallel
 Tree = TypeVar("Tree")
 
 TERMS_A_CALL = 128
-_FEW_ROWS, _MANY_ROWS, _ACCELERATOR_ROWS = 16, 512, 8192
+_FEW_ROWS, _ROWS, _ACCELERATOR_ROWS = 16, 512, 8192
 
 
 def in_chunks(terms: Tree) -> list[Tree]:
@@ -27,13 +27,8 @@ def in_chunks(terms: Tree) -> list[Tree]:
         return jax.device_put([jax.tree.map(lambda x, own=own: x[own], terms) for own in filled])
 
 
-def _block_size(n_rows: int) -> int:
-    """A chunk's densities for one block fit in a CPU's cache."""
-    if n_rows <= 2 * _FEW_ROWS:
-        return _FEW_ROWS
-    return (
-        _MANY_ROWS if current_device().platform == "cpu" or n_rows < _ACCELERATOR_ROWS else _ACCELERATOR_ROWS
-    )
+def block_size(n_rows: int) -> int:
+    return _ACCELERATOR_ROWS if on_accelerator() and n_rows > _ACCELERATOR_ROWS else _ROWS
 
 
 def over_rows(work: Callable[[Block, NDArray], NDArray], x: NDArray, groups: NDArray) -> NDArray:
@@ -41,7 +36,7 @@ def over_rows(work: Callable[[Block, NDArray], NDArray], x: NDArray, groups: NDA
 
     Where all rows miss the same columns, or are in the same group, a block says so only once.
     """
-    observed, size = ~np.isnan(x), _block_size(len(x))
+    observed, size = ~np.isnan(x), _FEW_ROWS if len(x) <= 2 * _FEW_ROWS else block_size(len(x))
     gaps_shown = 1 if (observed == observed[0]).all() else size
     groups_shown = size if np.ptp(groups) else 1
     anywhere = observed.any(axis=0)
