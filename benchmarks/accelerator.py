@@ -39,8 +39,8 @@ def newswire(data):
 
 
 def corpus(_):
-    """200,000 documents × 100,000 words."""
-    counts, lengths = datasets.simulated_corpus(200_000, 100_000)
+    """200,000 documents × 100,000 words, with 30 million non-zeros."""
+    counts, lengths = datasets.simulated_corpus(200_000, 100_000, log_length=4.88)
     print(f"{counts.nnz:,} non-zeros")
     return _fit(counts, lengths)
 

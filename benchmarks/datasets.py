@@ -45,10 +45,10 @@ def docstrings():
     return counts[:, np.diff(counts.indptr) >= 3], counts.sum(axis=1)
 
 
-def simulated_corpus(documents, words, seed=0):
+def simulated_corpus(documents, words, seed=0, log_length=4.6):
     """Zipf's law, log-normal lengths, and words that come in bursts."""
     generator = np.random.default_rng(seed)
-    bursts = np.ceil(generator.lognormal(4.6, 0.6, documents)).astype(int)
+    bursts = np.ceil(generator.lognormal(log_length, 0.6, documents)).astype(int)
     frequency = 1 / (np.arange(words) + 30)
     word = generator.choice(words, bursts.sum(), p=frequency / frequency.sum())
     size = generator.geometric(generator.uniform(0.5, 1, words)[word])

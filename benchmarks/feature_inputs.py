@@ -113,6 +113,10 @@ class Inputs:
         return pd.get_dummies(self.features, drop_first=True).fillna(0).astype(float)
 
     @kept
+    def gappy(self):
+        return self.features.mask(self.generator.random(self.features.shape) < 0.2)
+
+    @kept
     def wide(self):
         return pd.concat([self.table] * 10).assign(a=self.generator.normal(size=10 * len(self.table)))
 

@@ -4,6 +4,7 @@ import pickle
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
 import scipy.io
@@ -14,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 import bmmjax
 from benchmarks import harness, peers
-from bmmjax import partitions
+from bmmjax import betabinom, partitions
 from bmmjax.io import corpora, feature_tables, matrices, tables
 
 
@@ -97,6 +98,25 @@ def fitted(inputs):
     return bmmjax.BetaBinomialMixture().fit(*counts(inputs))
 
 
+def plain_likelihood(params, h, n):
+    terms = jax.scipy.stats.betabinom.logpmf(h[:, None], n[:, None], params.alpha, params.beta)
+    return jax.nn.logsumexp(terms + jax.numpy.log(params.weights), axis=1).sum()
+
+
+def differentiated(likelihood):
+    program, params = jax.jit(jax.value_and_grad(likelihood)), np.array([[0.7, 0.3], [5, 8], [45, 12]])
+
+    def call(inputs):
+        with jax.enable_x64(True):
+            return jax.block_until_ready(program(betabinom.Params(*params), *map(np.asarray, counts(inputs))))
+
+    return call
+
+
+def compiled(call):
+    return clocked(lambda i, _: call(i), call)
+
+
 def save_and_load(inputs, name="mixture"):
     bmmjax.save(getattr(inputs, name), inputs.folder / "saved")
     return bmmjax.load(inputs.folder / "saved")
@@ -121,6 +141,13 @@ FEATURES = {
         "fit {counts.csv}",
         "SciPy",
         clocked(lambda i, _: peers.scipy_fit(*(x.values for x in counts(i)))),
+    ),
+    "likelihood and gradient": Feature(
+        "counts",
+        differentiated(betabinom.log_likelihood),
+        None,
+        "JAX's betabinom",
+        compiled(differentiated(plain_likelihood)),
     ),
     "fit and intervals": Feature(
         "counts", lambda i: fitted(i).confidence_intervals(), "fit {counts.csv} --intervals"
@@ -168,6 +195,7 @@ FEATURES = {
         "BayesianGaussianMixture",
         clocked(lambda i, model: model.predict(i.filled), gaussian_mixture),
     ),
+    "cluster: predict with gaps": Feature("gappy mixture", lambda i: i.mixture.predict(i.gappy)),
     "cluster: waic and sample": Feature(
         "table mixture", lambda i: (i.mixture.waic(i.features), i.mixture.sample(len(i.table)))
     ),
@@ -232,6 +260,7 @@ FEATURES = {
     "point estimate and ball": Feature(
         "draws", lambda i: partitions.credible_ball(partitions.point_estimate(i.draws), i.draws)
     ),
+    "membership": Feature("draws", lambda i: partitions.membership(i.draws[0], i.draws)),
     "similarity": Feature(
         "draws",
         lambda i: partitions.similarity(i.draws[:, : 40 * i.scale]),

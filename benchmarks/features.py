@@ -93,10 +93,11 @@ def main():
                     f"10× {key}": found[LARGE][key] / found[TENTH][key] for key in ("compiled", "GB")
                 }
             rows[LARGE].append(found[LARGE])
-            print(
-                {key: round(x, 2) if isinstance(x, float) else x for key, x in found[LARGE].items()},
-                file=sys.stderr,
-            )
+            for row in found.values():
+                print(
+                    {key: float(f"{x:.3g}") if isinstance(x, float) else x for key, x in row.items()},
+                    file=sys.stderr,
+                )
     for scale, title in ((SMALL, "Small inputs, in seconds"), (LARGE, "Large inputs, slowest first")):
         if rows[scale]:
             harness.show(title, sorted(rows[scale], key=lambda row: -row["compiled"]))

@@ -15,8 +15,8 @@ from bmmjax.betabinom.newton_method import newton
 from bmmjax.betabinom.objective import Batch, Strips, evaluate
 from bmmjax.betabinom.other_optimizers import adapt
 from bmmjax.numerics.arrays import AnyArray, select
+from bmmjax.numerics.compilation import SHORT_LOOP_OPTIONS
 from bmmjax.numerics.packing import pack, unpack
-from bmmjax.numerics.runtime import SHORT_LOOP_OPTIONS
 
 Optimizer: TypeAlias = optax.GradientTransformation | None
 

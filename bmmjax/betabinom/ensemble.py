@@ -19,7 +19,7 @@ from jax import Array, lax
 from bmmjax.betabinom.coordinates import Proportions, component_count
 from bmmjax.betabinom.objective import Batch, log_likelihoods
 from bmmjax.numerics.arrays import AnyArray, fold
-from bmmjax.numerics.runtime import SHORT_LOOP_OPTIONS
+from bmmjax.numerics.compilation import SHORT_LOOP_OPTIONS
 
 LOGIT_LIMIT = 60.0
 

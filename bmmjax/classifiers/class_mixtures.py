@@ -16,8 +16,8 @@ from bmmjax.mixtures.gibbs import Sampler
 from bmmjax.mixtures.kernels.base import Arrays, Block, Kernel
 from bmmjax.mixtures.rows import make_class_rows
 from bmmjax.numerics.arrays import stage
+from bmmjax.numerics.compilation import QUICK_COMPILE_OPTIONS
 from bmmjax.numerics.noise import Noise
-from bmmjax.numerics.runtime import QUICK_COMPILE_OPTIONS
 from bmmjax.numerics.shapes import bucket, padded, pieces, spans
 from bmmjax.numerics.special import log
 from bmmjax.runs.chains import WORK_A_CALL

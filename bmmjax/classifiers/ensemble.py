@@ -23,7 +23,7 @@ from bmmjax.classifiers.local_mixture import LocalMixture, fit_local_mixture
 from bmmjax.classifiers.scales import Ranks, learn_ranks
 from bmmjax.classifiers.training import Training, class_shares, sample_weights
 from bmmjax.mixtures.gibbs import Sampler
-from bmmjax.numerics.runtime import make_room_for_programs
+from bmmjax.numerics.compilation import make_room_for_programs
 from bmmjax.numerics.shapes import spans
 from bmmjax.runs.row_blocks import block_size
 from bmmjax.runs.workers import in_parallel

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from bmmjax.classifiers.training import Training, class_shares, first_of_classes, stratified_folds
 from bmmjax.numerics.arrays import AnyArray, stage
-from bmmjax.numerics.runtime import QUICK_COMPILE_OPTIONS
+from bmmjax.numerics.compilation import QUICK_COMPILE_OPTIONS
 from bmmjax.numerics.shapes import bucket, padded, spans
 from bmmjax.runs.row_blocks import block_size
 

@@ -10,10 +10,11 @@ import typer
 import bmmjax
 from bmmjax.cli.classify import classify
 from bmmjax.cli.cluster import cluster
-from bmmjax.cli.common import printable, until_the_end
+from bmmjax.cli.context import until_the_end
 from bmmjax.cli.fit import fit
 from bmmjax.cli.interrupts import end_promptly
 from bmmjax.cli.predict import predict
+from bmmjax.cli.printing import printable
 from bmmjax.cli.track import track
 from bmmjax.cli.variants import variants
 from bmmjax.cli.words import words
@@ -32,7 +33,7 @@ def _print_version(wanted: bool) -> None:
 
 
 @app.callback()
-def _options(
+def _common_options(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 import bmmjax
-from bmmjax.cli import common
-from bmmjax.cli.common import count_of, print_table, printable
+from bmmjax.cli import context, options, outputs
+from bmmjax.cli.printing import print_columns, print_table, printable
+from bmmjax.estimators.wording import counted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,10 +47,10 @@ def _report(model: "DPMixtureClassifier", n_rows: int) -> None:
 
 
 def classify(
-    file: common.TableFile,
+    file: options.TableFile,
     label: Annotated[str, typer.Option(metavar="COL", help="The column of classes.")],
-    further: common.FurtherColumns = None,
-    columns: common.Columns = None,
+    further: options.FurtherColumns = None,
+    columns: options.Columns = None,
     predict: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A table of new rows to label.")
     ] = None,
@@ -59,13 +60,13 @@ def classify(
     uniform_priors: Annotated[
         bool, typer.Option("--uniform-priors", help="Take all classes as equally likely.")
     ] = False,
-    seed: common.Seed = 0,
-    decimal: common.Decimal = None,
-    output: common.Output = None,
-    save: common.Save = None,
-    plot: common.Plot = None,
-    device: common.Device = None,
-    top: common.Top = 20,
+    seed: options.Seed = 0,
+    decimal: options.Decimal = None,
+    output: options.Output = None,
+    save: options.Save = None,
+    plot: options.Plot = None,
+    device: options.Device = None,
+    top: options.Top = 20,
 ) -> None:
     """Train a classifier, estimate its accuracy, and label new rows.
 
@@ -73,16 +74,17 @@ def classify(
     leave-one-out predictions.
     """
     from bmmjax.estimators.dp_classifier import DPMixtureClassifier
-    from bmmjax.io.feature_tables import read_features, read_model_rows
+    from bmmjax.io.feature_tables import read_features
     from bmmjax.io.files import split_sheet
+    from bmmjax.io.new_rows import read_model_rows
     from bmmjax.io.tables import write_table
 
-    wanted = common.column_names(columns, further)
+    wanted = options.column_names(columns, further)
     if label in wanted:
         raise ValueError(
             f"{label!r} is the label, so it cannot be one of the columns. Take it out of --columns."
         )
-    common.check_outputs([file, predict], output=output, save=save, plot=plot)
+    outputs.check_outputs([file, predict], output=output, save=save, plot=plot)
     if predict is not None and str(predict) != "-":
         split_sheet(predict)[0].stat()  # a wrong path should not wait for the fit
     features, labels, left_out, table = read_features(file, wanted, label, decimal)
@@ -91,21 +93,21 @@ def classify(
             f"{file} has no column but the label and ids. Name the columns to use with --columns."
         )
 
-    common.start_jax(device)
+    context.start_jax(device)
     model = DPMixtureClassifier(
         configuration, priors="uniform" if uniform_priors else None, random_state=seed
     )
     if output is not None and predict is None:
         model.set_params(max_loo_rows=max(model.max_loo_rows, len(features)))
-    with common.naming(file):
+    with context.naming(file):
         model.fit(features, labels)
-    common.save_model(model, save)
+    outputs.save_model(model, save)
     panels = [
         lambda ax: bmmjax.plots.decision_regions(model, features, labels, ax=ax),
         lambda ax: bmmjax.plots.calibration(model, ax=ax),
         lambda ax: bmmjax.plots.confusion(model, ax=ax),
     ]
-    common.save_plot(plot, *panels[0 if model._encoding.numeric else 1 :])
+    outputs.save_plot(plot, *panels[0 if model._encoding.numeric else 1 :])
     if predict is None:
         results = _labelled(model.loo_probabilities_)
     else:
@@ -114,12 +116,8 @@ def classify(
     if output is not None:
         write_table(table.beside(results.reset_index(drop=True)), output)
 
-    print(
-        f"{len(model.classes_):,} class{'es' * (len(model.classes_) > 1)} in {count_of(len(features), 'row')}"
-    )
-    print(printable(f"Columns: {', '.join(features.columns)}"))
-    if left_out:
-        print(printable(f"Left out, since they look like ids: {', '.join(map(repr, left_out))}"))
+    print(f"{counted(len(model.classes_), 'class', 'classes')} in {counted(len(features), 'row')}")
+    print_columns(features.columns, left_out)
     _report(model, len(features))
     if predict is not None:
         print(printable(f"Predictions for {predict}").join("\n\n"))
@@ -127,4 +125,4 @@ def classify(
         print_table(shown.reset_index(names="row"), top, output)
     elif output is not None:
         print(f"\nWrote each row with its leave-one-out prediction to {printable(str(output))}.")
-    common.report_files(save, plot)
+    outputs.report_files(save, plot)

@@ -5,28 +5,29 @@ from typing import Annotated
 import typer
 
 import bmmjax
-from bmmjax.cli import common
-from bmmjax.cli.common import count_of, print_table, printable
+from bmmjax.cli import context, options, outputs
+from bmmjax.cli.printing import print_columns, print_table, printable
+from bmmjax.estimators.wording import counted
 
 
 def cluster(
-    file: common.TableFile,
-    further: common.FurtherColumns = None,
-    columns: common.Columns = None,
+    file: options.TableFile,
+    further: options.FurtherColumns = None,
+    columns: options.Columns = None,
     group: Annotated[
         str | None, typer.Option(metavar="COL", help="Groups that share clusters but not weights.")
     ] = None,
-    kernel: common.Covariances = "auto",
-    max_sweeps: common.MaxSweeps = None,
-    max_components: common.MaxComponents = 128,
-    seed: common.Seed = 0,
-    decimal: common.Decimal = None,
-    output: common.Output = None,
-    save: common.Save = None,
-    plot: common.Plot = None,
-    device: common.Device = None,
-    checkpoint: common.Checkpoint = None,
-    top: common.Top = 20,
+    kernel: options.Covariances = "auto",
+    max_sweeps: options.MaxSweeps = None,
+    max_components: options.MaxComponents = 128,
+    seed: options.Seed = 0,
+    decimal: options.Decimal = None,
+    output: options.Output = None,
+    save: options.Save = None,
+    plot: options.Plot = None,
+    device: options.Device = None,
+    checkpoint: options.Checkpoint = None,
+    top: options.Top = 20,
 ) -> None:
     """Cluster the rows of a table with a Dirichlet-process mixture."""
     import pandas as pd
@@ -35,11 +36,11 @@ def cluster(
     from bmmjax.io.feature_tables import read_features
     from bmmjax.io.tables import write_table
 
-    wanted = common.column_names(columns, further)
-    common.check_outputs([file], output=output, save=save, plot=plot)
+    wanted = options.column_names(columns, further)
+    outputs.check_outputs([file], output=output, save=save, plot=plot)
     features, groups, left_out, table = read_features(file, wanted, group, decimal)
 
-    common.start_jax(device)
+    context.start_jax(device)
     model = DPMixture(
         kernel=kernel,
         max_sweeps=max_sweeps,
@@ -47,23 +48,21 @@ def cluster(
         random_state=seed,
         checkpoint=checkpoint,
     )
-    with common.naming(file):
+    with context.naming(file):
         model.fit(features, groups=groups)
     if output is not None:
         own = model.probabilities_[range(len(features)), model.labels_]
         write_table(table.beside(pd.DataFrame({"cluster": model.labels_, "probability": own})), output)
-    common.save_model(model, save, group=group)
-    common.save_plot(
+    outputs.save_model(model, save, group=group)
+    outputs.save_plot(
         plot,
         lambda ax: bmmjax.plots.clusters(model, features, ax=ax),
         lambda ax: bmmjax.plots.similarity(model, ax=ax),
     )
 
     state = "converged" if model.converged_ else "NOT converged"
-    print(f"{count_of(model.n_clusters_, 'cluster')} in {count_of(len(features), 'row')}, {state}")
-    print(printable(f"Columns: {', '.join(features.columns)}"))
-    if left_out:
-        print(printable(f"Left out, since they look like ids: {', '.join(map(repr, left_out))}"))
+    print(f"{counted(model.n_clusters_, 'cluster')} in {counted(len(features), 'row')}, {state}")
+    print_columns(features.columns, left_out)
     print()
     summary = model.summary().reset_index()
     print_table(summary.loc[:, ~summary.columns.str.endswith(" sd")].head(top), top, None)
@@ -74,4 +73,4 @@ def cluster(
         )
     if output is not None:
         print(f"\nWrote each row with its cluster to {printable(str(output))}.")
-    common.report_files(save, plot)
+    outputs.report_files(save, plot)

@@ -7,33 +7,34 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 import bmmjax
-from bmmjax.cli import common
-from bmmjax.cli.common import count_of, print_table
+from bmmjax.cli import context, options, outputs
+from bmmjax.cli.printing import print_table
+from bmmjax.estimators.wording import counted
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from bmmjax.estimators.many import MixtureFits
+    from bmmjax.estimators.mixture_fits import MixtureFits
     from bmmjax.io.count_tables import CountTable
 
 
 def _headline(fits: "MixtureFits", is_chosen: bool) -> str:
     fit = fits.record(0)
-    model = count_of(fit["n_components"], f"{fit['family']} component")
+    model = counted(fit["n_components"], f"{fit['family']} component")
     return (
         f"{model}{', chosen by BIC,' if is_chosen else ''} "
-        f"fitted to {count_of(fit['n_observations'], 'observation')}\n"
+        f"fitted to {counted(fit['n_observations'], 'observation')}\n"
         f"Log-likelihood {fit['log_likelihood']:.4f}, {'' if fit['converged'] else 'NOT '}converged\n"
     )
 
 
-def _fit(counts: "CountTable", options: dict[str, Any], as_estimator: bool) -> tuple[Any, "MixtureFits"]:
+def _fit(counts: "CountTable", settings: dict[str, Any], as_estimator: bool) -> tuple[Any, "MixtureFits"]:
     """The model and its fits. Only the estimator knows their uncertainty, but it is slower to import."""
     h, n, weight, groups, _ = counts
     if as_estimator:
-        model = bmmjax.BetaBinomialMixture(**options).fit(h, n, weight)
+        model = bmmjax.BetaBinomialMixture(**settings).fit(h, n, weight)
         return model, model._fits
-    fits = bmmjax.fit_many(h, n, by=groups, sample_weight=weight, **options)
+    fits = bmmjax.fit_many(h, n, by=groups, sample_weight=weight, **settings)
     return fits, fits
 
 
@@ -72,7 +73,7 @@ def _print_many(
 
 
 def fit(
-    file: common.TableFile,
+    file: options.TableFile,
     successes: Annotated[str, typer.Option(metavar="COL", help="The column of successes.")] = "h",
     trials: Annotated[str, typer.Option(metavar="COL", help="The column of trials.")] = "n",
     weight: Annotated[str | None, typer.Option(metavar="COL", help="A column of frequency weights.")] = None,
@@ -89,7 +90,7 @@ def fit(
     family: Annotated[
         Literal["beta-binomial", "binomial"], typer.Option(help="The components.")
     ] = "beta-binomial",
-    decimal: common.Decimal = None,
+    decimal: options.Decimal = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a summary.")] = False,
     intervals: Annotated[bool, typer.Option("--intervals", help="Add profile-likelihood intervals.")] = False,
     rates: Annotated[
@@ -97,12 +98,12 @@ def fit(
         typer.Option(metavar="FILE", help="Write every row with its shrunken rate and an interval."),
     ] = None,
     level: Annotated[float, typer.Option(metavar="P", help="The level of the intervals.")] = 0.95,
-    output: common.Output = None,
-    save: common.Save = None,
-    plot: common.Plot = None,
-    device: common.Device = None,
-    checkpoint: common.Checkpoint = None,
-    top: common.Top = 20,
+    output: options.Output = None,
+    save: options.Save = None,
+    plot: options.Plot = None,
+    device: options.Device = None,
+    checkpoint: options.Checkpoint = None,
+    top: options.Top = 20,
 ) -> None:
     """Fit a beta-binomial mixture to successes out of trials."""
     from bmmjax.estimators.count_options import MAX_COMPONENTS
@@ -120,13 +121,13 @@ def fit(
         )
     if by is None and checkpoint is not None:
         raise ValueError("--checkpoint keeps the finished series of --by. Drop it for one series.")
-    common.check_outputs([file], output=output, rates=rates, save=save, plot=plot)
+    outputs.check_outputs([file], output=output, rates=rates, save=save, plot=plot)
     counts = read_counts(file, successes, trials, weight, by, decimal)
 
-    common.start_jax(device)
-    options: dict[str, Any] = {"n_components": size, "family": family, "max_components": max_components}
-    options |= {} if by is None else {"checkpoint": checkpoint}
-    model, fits = _fit(counts, options, by is None and bool(intervals or rates or save or plot))
+    context.start_jax(device)
+    settings: dict[str, Any] = {"n_components": size, "family": family, "max_components": max_components}
+    settings |= {} if by is None else {"checkpoint": checkpoint}
+    model, fits = _fit(counts, settings, by is None and bool(intervals or rates or save or plot))
     table = (
         fits.components(0).reset_index() if by is None else fits.to_frame().reset_index(allow_duplicates=True)
     )
@@ -135,8 +136,8 @@ def fit(
         write_table(counts.table.beside(model.shrink(counts.successes, counts.trials, level)), rates)
     if output is not None:
         write_table(table if bounds is None else _with_bounds(table, bounds), output)
-    common.save_model(model, save, successes=successes, trials=trials, by=by)
-    common.save_plot(plot, *_panels(model, by is not None, level))
+    outputs.save_model(model, save, successes=successes, trials=trials, by=by)
+    outputs.save_plot(plot, *_panels(model, by is not None, level))
 
     if as_json:
         _print_json(fits, by is not None, bounds)
@@ -149,4 +150,4 @@ def fit(
         print_table(table, len(table), output)
     else:
         _print_many(table, fits, size == "auto", top, output)
-    common.report_files(save, plot)
+    outputs.report_files(save, plot)

@@ -5,8 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from bmmjax.cli import common
-from bmmjax.cli.common import count_of, print_table, printable
+from bmmjax.cli import context, options, outputs
+from bmmjax.cli.printing import print_table, printable
+from bmmjax.estimators.wording import counted
 
 _COLUMNS_PRINTED = 4
 
@@ -17,8 +18,8 @@ def _column(what: str) -> Any:
 
 def predict(
     saved: Annotated[Path, typer.Argument(metavar="MODEL", help="A file from --save or from bmmjax.save.")],
-    file: common.TableFile,
-    further: common.FurtherColumns = None,
+    file: options.TableFile,
+    further: options.FurtherColumns = None,
     columns: Annotated[
         list[str] | None,
         typer.Option(
@@ -32,10 +33,10 @@ def predict(
     subject: Annotated[str | None, _column("The column of subjects.")] = None,
     time: Annotated[str | None, _column("The column of times.")] = None,
     level: Annotated[float, typer.Option(metavar="P", help="The level of the intervals.")] = 0.95,
-    decimal: common.Decimal = None,
-    output: common.Output = None,
-    device: common.Device = None,
-    top: common.Top = 20,
+    decimal: options.Decimal = None,
+    output: options.Output = None,
+    device: options.Device = None,
+    top: options.Top = 20,
 ) -> None:
     """Apply a saved model to the rows of a table."""
     from bmmjax.cli.uses import USES, Request
@@ -45,11 +46,11 @@ def predict(
     from bmmjax.numerics.checks import proportion
 
     proportion(level, "--level")
-    names = common.column_names(columns, further)
-    common.check_outputs([saved, file], output=output)
+    names = options.column_names(columns, further)
+    outputs.check_outputs([saved, file], output=output)
     model, roles = read_model(saved)
     apply, allowed = USES[str(name_of(type(model)))]
-    options = {
+    named = {
         "successes": successes,
         "trials": trials,
         "by": by,
@@ -57,18 +58,18 @@ def predict(
         "subject": subject,
         "time": time,
     }
-    given = {role: name for role, name in options.items() if name is not None}
+    given = {role: name for role, name in named.items() if name is not None}
     if stray := [option for option in [*given, *["columns"] * bool(names)] if option not in allowed]:
         raise ValueError(
             f"--{stray[0]} does not go with {saved}, which holds a {type(model).__name__}. Drop it."
         )
 
-    common.start_jax(device)
+    context.start_jax(device)
     table, results = apply(model, Request(file, roles | given, names, decimal, level))
     whole = table.beside(results)
     if output is not None:
         write_table(whole, output)
-    print(printable(f"Applied the {type(model).__name__} in {saved} to {count_of(len(whole), 'row')}") + "\n")
+    print(printable(f"Applied the {type(model).__name__} in {saved} to {counted(len(whole), 'row')}") + "\n")
     width = len(table.header.fields)
     print_table(
         whole.iloc[:, [*range(min(width, _COLUMNS_PRINTED)), *range(width, whole.shape[1])]], top, output

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 import bmmjax
-from bmmjax.cli import common
-from bmmjax.cli.common import count_of, print_table, printable
+from bmmjax.cli import context, options, outputs
+from bmmjax.cli.printing import print_columns, print_table, printable
+from bmmjax.estimators.wording import counted
 
 if TYPE_CHECKING:
     from bmmjax.estimators.dynamic_clustering import DynamicClustering
@@ -33,16 +34,12 @@ def _as_options() -> Iterator[None]:
 
 def _report(model: "DynamicClustering", left_out: list[str], top: int) -> None:
     print(f"{model._headline()}, {'converged' if model.converged_ else 'NOT converged'}")
-    print(printable(f"Columns: {', '.join(model.feature_names_in_)}"))
-    if left_out:
-        print(printable(f"Left out, since they look like ids: {', '.join(map(repr, left_out))}"))
-    if model.left_out_:
-        print(printable(f"Left out, since they never change: {', '.join(map(repr, model.left_out_))}"))
+    print_columns(model.feature_names_in_, left_out, model.left_out_)
     moves, missed = model.moves(), int((~model.observed_).to_numpy().sum())
     alone = moves[~moves["with_cluster"]]
     print(
-        f"{count_of(alone['subject'].nunique(), 'subject')} changed cluster, "
-        f"in {count_of(len(alone), 'move')} besides splits and merges. {count_of(missed, 'visit')} missed."
+        f"{counted(alone['subject'].nunique(), 'subject')} changed cluster, "
+        f"in {counted(len(alone), 'move')} besides splits and merges. {counted(missed, 'visit')} missed."
     )
     summary = model.summary().rename_axis(["time", "cluster"]).reset_index()
     events = model.events()
@@ -61,13 +58,13 @@ def _report(model: "DynamicClustering", left_out: list[str], top: int) -> None:
 
 
 def track(
-    file: common.TableFile,
-    further: common.FurtherColumns = None,
+    file: options.TableFile,
+    further: options.FurtherColumns = None,
     subject: Annotated[
         str, typer.Option(metavar="COL", help="The column that says whose row it is.")
     ] = "subject",
     time: Annotated[str, typer.Option(metavar="COL", help="The column of numbers or dates.")] = "time",
-    columns: common.Columns = None,
+    columns: options.Columns = None,
     period: Annotated[
         str | None,
         typer.Option(metavar="WIDTH", help="Bin the times: year, quarter, month, week, day, or a number."),
@@ -76,17 +73,17 @@ def track(
         Literal["error", "mean"], typer.Option(help="What several rows of one subject and time become.")
     ] = "error",
     independent: Annotated[bool, typer.Option("--independent", help="Cluster each time by itself.")] = False,
-    kernel: common.Covariances = "auto",
-    max_sweeps: common.MaxSweeps = None,
-    max_components: common.MaxComponents = 40,
-    seed: common.Seed = 0,
-    decimal: common.Decimal = None,
-    output: common.Output = None,
-    save: common.Save = None,
-    plot: common.Plot = None,
-    device: common.Device = None,
-    checkpoint: common.Checkpoint = None,
-    top: common.Top = 40,
+    kernel: options.Covariances = "auto",
+    max_sweeps: options.MaxSweeps = None,
+    max_components: options.MaxComponents = 40,
+    seed: options.Seed = 0,
+    decimal: options.Decimal = None,
+    output: options.Output = None,
+    save: options.Save = None,
+    plot: options.Plot = None,
+    device: options.Device = None,
+    checkpoint: options.Checkpoint = None,
+    top: options.Top = 40,
 ) -> None:
     """Cluster subjects over time, from a long table."""
     from bmmjax.estimators.dynamic_clustering import DynamicClustering
@@ -94,8 +91,8 @@ def track(
     from bmmjax.io.panels import read_panel
     from bmmjax.io.tables import write_table
 
-    wanted, layout = common.column_names(columns, further), Layout(subject, time, _period(period), repeats)
-    common.check_outputs([file], output=output, save=save, plot=plot)
+    wanted, layout = options.column_names(columns, further), Layout(subject, time, _period(period), repeats)
+    outputs.check_outputs([file], output=output, save=save, plot=plot)
     model = DynamicClustering(
         kernel=kernel,
         independent=independent,
@@ -108,8 +105,8 @@ def track(
     )
     with _as_options():
         frame, left_out, _ = read_panel(file, layout, wanted, decimal)
-        common.start_jax(device)
-        with common.naming(file):
+        context.start_jax(device)
+        with context.naming(file):
             model.fit(
                 frame,
                 subject=subject,
@@ -118,14 +115,14 @@ def track(
             )
     if output is not None:
         write_table(model.to_frame(), output)
-    common.save_model(model, save, subject=subject, time=time)
+    outputs.save_model(model, save, subject=subject, time=time)
     panels = [
         lambda ax: bmmjax.plots.alluvial(model, ax=ax),
         lambda ax: bmmjax.plots.trajectories(model, frame, ax=ax),
     ]
-    common.save_plot(plot, *panels[: 2 if model._encoding.columns.numeric else 1])
+    outputs.save_plot(plot, *panels[: 2 if model._encoding.columns.numeric else 1])
 
     _report(model, left_out, top)
     if output is not None:
         print(f"\nWrote each subject's cluster at each time to {printable(str(output))}.")
-    common.report_files(save, plot)
+    outputs.report_files(save, plot)

@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from bmmjax.cli.classify import classify_rows
-from bmmjax.cli.common import naming
-from bmmjax.estimators.many import component_table
+from bmmjax.cli.context import naming
+from bmmjax.estimators.mixture_fits import component_table
 from bmmjax.io.cells import to_labels
 from bmmjax.io.count_tables import CountTable, read_counts
-from bmmjax.io.feature_tables import FeatureTable, match_levels, read_model_columns, read_model_rows
+from bmmjax.io.feature_tables import FeatureTable
+from bmmjax.io.new_rows import match_levels, read_model_columns, read_model_rows
 from bmmjax.io.panels import read_keys
 from bmmjax.io.tables import Table
 

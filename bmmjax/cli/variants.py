@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import bmmjax
-from bmmjax.cli import common
-from bmmjax.cli.common import count_of, print_table, printable
+from bmmjax.cli import context, options, outputs
+from bmmjax.cli.printing import print_table, printable
+from bmmjax.estimators.wording import counted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -15,12 +16,12 @@ if TYPE_CHECKING:
 
 def _headline(table: "pd.DataFrame", min_depth: int, min_cells: int) -> str:
     text = (
-        f"{table['passed'].sum():,} of {count_of(len(table), 'variant')} passed, with delta_bic above "
-        f"{table.attrs['cutoff']:.4g} and at least {count_of(min_cells, 'cell')} in the minor component\n"
+        f"{table['passed'].sum():,} of {counted(len(table), 'variant')} passed, with delta_bic above "
+        f"{table.attrs['cutoff']:.4g} and at least {counted(min_cells, 'cell')} in the minor component\n"
     )
     if uncovered := (table["n_cells"] == 0).sum():
         text += (
-            f"At {count_of(uncovered, 'variant')}, no cell reaches the minimum depth of {min_depth}. "
+            f"At {counted(uncovered, 'variant')}, no cell reaches the minimum depth of {min_depth}. "
             "For shallow data, lower --min-depth.\n"
         )
     return text
@@ -48,10 +49,10 @@ def variants(
         Path | None,
         typer.Option(metavar="FOLDER", help="Write the passed variants' matrices and names there."),
     ] = None,
-    output: common.Output = None,
-    plot: common.Plot = None,
-    device: common.Device = None,
-    top: common.Top = 20,
+    output: options.Output = None,
+    plot: options.Plot = None,
+    device: options.Device = None,
+    top: options.Top = 20,
 ) -> None:
     """Screen single-cell variants for those that mark clones."""
     from bmmjax.io import alleles
@@ -70,13 +71,13 @@ def variants(
         check_output_folder(passed, alleles.PASSED_FILES, inputs)
     # Files may go into the folder that --passed is about to make.
     coming = passed if passed is not None and not passed.exists() else None
-    common.check_outputs(inputs, output=output, plot=plot, new_folder=coming)
+    outputs.check_outputs(inputs, output=output, plot=plot, new_folder=coming)
     if output and passed and output.resolve() in [(passed / name).resolve() for name in alleles.PASSED_FILES]:
         raise ValueError(f"--passed also writes {output}. Give -o another name.")
     counts = alleles.read_alleles(files)
 
-    common.start_jax(device)
-    with common.naming(files.ad, files.dp):
+    context.start_jax(device)
+    with context.naming(files.ad, files.dp):
         table = score_variants(*counts, min_depth=min_depth, min_cells=min_cells, cutoff=cutoff, origin=1)
     table = table.sort_values("delta_bic", ascending=False, kind="stable")
     if passed is not None:
@@ -84,9 +85,9 @@ def variants(
         alleles.write_passed(counts, chosen.index.to_numpy(), chosen["variant"].to_numpy(), passed)
     if output is not None:
         write_table(table, output)
-    common.save_plot(plot, lambda ax: bmmjax.plots.variants(table, ax=ax))
+    outputs.save_plot(plot, lambda ax: bmmjax.plots.variants(table, ax=ax))
     print(_headline(table, min_depth, min_cells))
     print_table(table.drop(columns="delta_bic_beta_binomial"), top, output)
     if passed is not None:
         print(f"Wrote the passed variants' matrices to {printable(str(passed))}.")
-    common.report_files(plot=plot)
+    outputs.report_files(plot=plot)

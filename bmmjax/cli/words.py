@@ -6,8 +6,9 @@ from typing import Annotated, Literal
 import typer
 
 import bmmjax
-from bmmjax.cli import common
-from bmmjax.cli.common import count_of, print_table
+from bmmjax.cli import context, options, outputs
+from bmmjax.cli.printing import print_table
+from bmmjax.estimators.wording import counted
 
 Score = Literal["mixture", "burstiness", "bayesian_mixture", "residual_idf", "idf"]
 
@@ -35,10 +36,10 @@ def words(
         int, typer.Option(min=0, metavar="N", help="Score the words of at least N documents.")
     ] = 2,
     sort: Annotated[Score, typer.Option(help="The score to rank by.")] = "mixture",
-    output: common.Output = None,
-    plot: common.Plot = None,
-    device: common.Device = None,
-    top: common.Top = 20,
+    output: options.Output = None,
+    plot: options.Plot = None,
+    device: options.Device = None,
+    top: options.Top = 20,
 ) -> None:
     """Score every word of a corpus by how informative it is."""
     from bmmjax.io import corpora
@@ -52,7 +53,7 @@ def words(
             f"--vocabulary and --doc-lengths go with a .mtx file, and {path} is not one. Drop them."
         )
     inputs = corpora.text_files(path, pattern) if path.is_dir() else [path, *companions]
-    common.check_outputs(inputs, output=output, plot=plot)
+    outputs.check_outputs(inputs, output=output, plot=plot)
     for written in filter(None, (output, plot)):
         if path.is_dir() and written.resolve().is_relative_to(path.resolve()) and written.match(pattern):
             raise ValueError(f"{written} would be read as a document next time. Write it outside {path}.")
@@ -61,16 +62,16 @@ def words(
     else:
         corpus = corpora.read_texts(path, pattern)
 
-    common.start_jax(device)
-    with common.naming(path, *companions):
+    context.start_jax(device)
+    with context.naming(path, *companions):
         table = word_table(*corpus.without_rare(min_df), corpora.AXES)
     table = table.sort_values(sort, ascending=False, kind="stable")
     if output is not None:
         write_table(table, output)
-    common.save_plot(plot, lambda ax: bmmjax.plots.words(table, sort, ax=ax))
+    outputs.save_plot(plot, lambda ax: bmmjax.plots.words(table, sort, ax=ax))
     print(
-        f"{count_of(len(corpus.lengths), 'document')} and {count_of(corpus.lengths.sum(), 'token')}. "
-        f"Scored {len(table):,} of {count_of(len(corpus.words), 'word')}, here by {sort}\n"
+        f"{counted(len(corpus.lengths), 'document')} and {counted(corpus.lengths.sum(), 'token')}. "
+        f"Scored {len(table):,} of {counted(len(corpus.words), 'word')}, here by {sort}\n"
     )
     print_table(table, top, output)
-    common.report_files(plot=plot)
+    outputs.report_files(plot=plot)

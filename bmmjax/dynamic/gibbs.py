@@ -19,6 +19,7 @@ from bmmjax.dynamic.links import NO_LABEL, Linked
 from bmmjax.dynamic.panel import Panel
 from bmmjax.dynamic.prior import Telescopic
 from bmmjax.mixtures import gibbs as one_time
+from bmmjax.mixtures import warm_up
 from bmmjax.mixtures.gibbs import Parameters, State
 from bmmjax.mixtures.kernels.base import Arrays, Block, Kernel
 from bmmjax.mixtures.partition import Partition, count_rows, summarise
@@ -26,9 +27,9 @@ from bmmjax.mixtures.rows import Rows
 from bmmjax.mixtures.split_merge import split_merge
 from bmmjax.numerics import shards
 from bmmjax.numerics.arrays import select
+from bmmjax.numerics.compilation import SHORT_LOOP_OPTIONS
 from bmmjax.numerics.devices import current_device
 from bmmjax.numerics.noise import Noise
-from bmmjax.numerics.runtime import SHORT_LOOP_OPTIONS
 from bmmjax.numerics.triangular import SMALL_STACK
 
 _HELD_SWEEPS = 40
@@ -57,11 +58,11 @@ def init(key: Array, labels: Array, panel: Panel, sampler: Sampler) -> State:
 
 
 def initial_labels(
-    generator: np.random.Generator, panel: Panel, n_clusters: int, share: one_time.Share
+    generator: np.random.Generator, panel: Panel, n_clusters: int, share: warm_up.Share
 ) -> NDArray:
     """Each time by itself, as for a mixture. Missed visits get labels at random."""
     labels = [
-        one_time.initial_labels(generator, _at(panel, t, panel.present[:, t], 0), n_clusters, share)
+        warm_up.initial_labels(generator, _at(panel, t, panel.present[:, t], 0), n_clusters, share)
         for t in range(panel.present.shape[1])
     ]
     return np.where(

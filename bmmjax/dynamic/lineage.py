@@ -15,9 +15,8 @@ from bmmjax.partitions.agreement import cross_tables
 
 _SHARED_TO_PERSIST = 1 / 3  # of the smaller cluster's continuing subjects
 _SHARED_TO_RETURN = 1 / 2  # of the two clusters' subjects together
-_FEWEST_CONTINUING = (
-    1 / 10
-)  # of a cluster's subjects. With fewer it is made of newcomers, or has dropped out.
+# Of a cluster's subjects. With fewer it is made of newcomers, or has dropped out.
+_FEWEST_CONTINUING = 1 / 10
 
 
 class Event(NamedTuple):

@@ -17,9 +17,7 @@ class Panel(NamedTuple):
     values: AnyArray
     observed: AnyArray
     present: AnyArray  # whether the visit has any value
-    followed: (
-        AnyArray  # whether this visit or a later one has. The other labels say nothing, and are not counted.
-    )
+    followed: AnyArray  # whether this visit or a later one has; other labels say nothing, and do not count
     valid: AnyArray  # (blocks, subjects): False for padding
     variance: AnyArray  # (columns, 1)
     place: AnyArray  # of each original subject, in the flattened blocks; padded like them

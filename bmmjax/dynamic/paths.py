@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bmmjax.numerics.arrays import fold, stage
+from bmmjax.numerics.noise import pick
 from bmmjax.numerics.special import log
 
 
@@ -55,11 +56,7 @@ def draw_paths(uniform: Array, log_weights: Array, filtered: Array) -> Array:
 
     def step(later: Array, time: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         chance, transition, own = time
-        weights = own * transition.at[:, later].get(mode="promise_in_bounds")
-        target, running, label = chance * fold(jnp.add, weights), 0.0, jnp.zeros_like(later)
-        for weight in weights[:-1]:
-            running += weight
-            label += running < target
+        label, _ = pick(own * transition.at[:, later].get(mode="promise_in_bounds"), chance)
         return label, label
 
     start = jnp.zeros(uniform.shape[1], jnp.int32)

@@ -15,9 +15,10 @@ from bmmjax.betabinom.simulation import draw_counts
 from bmmjax.estimators import count_checks as checks
 from bmmjax.estimators import count_options as options
 from bmmjax.estimators.count_input import NamedSeries, one_series
-from bmmjax.estimators.fitted_repr import FittedRepr, counted
+from bmmjax.estimators.fitted_repr import FittedRepr
 from bmmjax.estimators.many import fit_best
 from bmmjax.estimators.placement import on_device
+from bmmjax.estimators.wording import counted
 from bmmjax.numerics.checks import make_seed, proportion, whole_number
 from bmmjax.numerics.devices import device_name
 from bmmjax.runs import observations, uncertainty

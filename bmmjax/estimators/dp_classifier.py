@@ -25,11 +25,12 @@ from bmmjax.classifiers.training import (
 from bmmjax.estimators import class_input, class_tables
 from bmmjax.estimators.cluster_sums import sum_clusters
 from bmmjax.estimators.count_checks import check_same_order
-from bmmjax.estimators.fitted_repr import FittedRepr, counted
+from bmmjax.estimators.fitted_repr import FittedRepr
 from bmmjax.estimators.mixture_options import MAX_COMPONENTS
 from bmmjax.estimators.placement import on_device
 from bmmjax.estimators.table_encoding import as_frame, learn_encoding
 from bmmjax.estimators.table_estimator import TableEstimator
+from bmmjax.estimators.wording import counted
 from bmmjax.numerics.checks import choice, make_seed, positive, proportion, whole_number
 from bmmjax.numerics.devices import device_name
 from bmmjax.numerics.runtime import double_precision, one_blas_thread

@@ -10,14 +10,16 @@ from sklearn.utils.validation import check_is_fitted
 
 from bmmjax import partitions
 from bmmjax.estimators.count_checks import check_same_order
-from bmmjax.estimators.fitted_repr import FittedRepr, counted
+from bmmjax.estimators.fitted_repr import FittedRepr
 from bmmjax.estimators.mixture_base import MixtureEstimator
 from bmmjax.estimators.placement import on_device
 from bmmjax.estimators.shared_tables import all_rows, representatives
 from bmmjax.estimators.table_encoding import as_frame, learn_encoding
 from bmmjax.estimators.waic import waic_table, waic_terms
+from bmmjax.estimators.wording import counted
 from bmmjax.numerics.checks import make_seed, proportion, whole_number
 from bmmjax.runs import predictive, processes
+from bmmjax.runs.terms import POOLED, simulate, thinned
 
 
 @on_device
@@ -87,7 +89,7 @@ class DPMixture(ClusterMixin, FittedRepr, MixtureEstimator):
     def _cluster_shares(self) -> NDArray:
         """How each predictive term's training rows are spread over the clusters of `labels_`."""
         size = (self.n_components_ + 1) * self.n_clusters_
-        draws = predictive.thinned(self._run).labels
+        draws = thinned(self._run).labels
         tables = [
             np.bincount(draw * np.intp(self.n_clusters_) + self.labels_, minlength=size) for draw in draws
         ]
@@ -116,7 +118,7 @@ class DPMixture(ClusterMixin, FittedRepr, MixtureEstimator):
     def group_weights(self) -> pd.DataFrame:
         """The probability that a new row of each group is in each cluster. The rest goes to new clusters."""
         check_is_fitted(self)
-        weights = np.exp(self._terms.log_weights[: predictive.POOLED]) @ self._shares
+        weights = np.exp(self._terms.log_weights[:POOLED]) @ self._shares
         return pd.DataFrame(weights, self.groups_, self._clusters.index)
 
     def _encode(self, X: Any, groups: Any) -> tuple[NDArray, NDArray]:
@@ -178,7 +180,7 @@ class DPMixture(ClusterMixin, FittedRepr, MixtureEstimator):
         """New rows from the posterior predictive: a data frame if the fit had one, else an array."""
         check_is_fitted(self)
         generator = np.random.default_rng(self._seed if random_state is None else make_seed(random_state))
-        x = predictive.simulate(
+        x = simulate(
             self._run, whole_number(n_samples, "n_samples"), self._group_positions(group, 1)[0], generator
         )
         frame = self._encoding.decode(x)

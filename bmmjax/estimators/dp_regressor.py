@@ -10,11 +10,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from bmmjax import partitions
 from bmmjax.estimators import count_checks as checks
-from bmmjax.estimators.fitted_repr import FittedRepr, counted
+from bmmjax.estimators.fitted_repr import FittedRepr
 from bmmjax.estimators.mixture_base import MixtureEstimator
 from bmmjax.estimators.placement import on_device
 from bmmjax.estimators.shared_tables import all_rows, representatives
 from bmmjax.estimators.table_encoding import as_frame, learn_encoding
+from bmmjax.estimators.wording import counted
 from bmmjax.numerics.checks import proportion
 from bmmjax.runs import predictive
 

@@ -13,7 +13,8 @@ from bmmjax.dynamic.panel import visits_made
 from bmmjax.dynamic.prior import Telescopic
 from bmmjax.estimators import mixture_options as options
 from bmmjax.estimators.cluster_sums import describe_clusters
-from bmmjax.estimators.fitted_repr import FittedRepr, counted
+from bmmjax.estimators.fitted_repr import FittedRepr
+from bmmjax.estimators.mixture_limits import check_panel_draws_fit
 from bmmjax.estimators.panel_input import (
     Layout,
     check_for_fitting,
@@ -25,6 +26,7 @@ from bmmjax.estimators.panel_predictions import PanelPredictions
 from bmmjax.estimators.placement import on_device
 from bmmjax.estimators.shared_tables import gaps_anywhere, share_visits
 from bmmjax.estimators.table_encoding import Encoding
+from bmmjax.estimators.wording import counted
 from bmmjax.numerics.checks import choice
 from bmmjax.numerics.devices import device_name
 from bmmjax.runs import panel_predictive, processes
@@ -185,6 +187,7 @@ class DynamicClustering(FittedRepr, PanelPredictions):
             options.first_truncation(chosen),
         )
         plan = options.make_panel_plan(chosen, len(order) * x.shape[1])
+        check_panel_draws_fit(sampler, plan, len(order), x.shape[1])
         n_blurred = len(columns.numeric) if self.coarsen and not self.independent else 0
         run, blur = run_coarsened(x, columns.cell_variance, n_blurred, sampler, plan)
         self.blur_ = pd.Series(np.sqrt(blur[: len(columns.numeric)]) * columns.scale, columns.numeric)

@@ -3,10 +3,6 @@
 from sklearn.base import BaseEstimator
 
 
-def counted(number: float, noun: str, plural: str | None = None) -> str:
-    return f"{number:,.10g} {noun if number == 1 else plural or noun + 's'}"
-
-
 class FittedRepr(BaseEstimator):
     """Unfitted, an estimator prints as the call that makes it. Fitted, it adds `_headline()`."""
 

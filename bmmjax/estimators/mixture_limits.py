@@ -1,9 +1,11 @@
-"""Refuse at once a mixture whose draws could not fit in memory."""
+"""Refuse at once a mixture or a panel whose draws could not fit in memory."""
 
 from typing import Any
 
 from bmmjax.estimators import mixture_options as options
 from bmmjax.estimators.table_encoding import Encoding
+from bmmjax.runs.chains import Plan
+from bmmjax.runs.draws import Sampler
 
 MAX_DRAW_BYTES = 8e9
 
@@ -22,4 +24,17 @@ def check_draws_fit(chosen: dict[str, Any], encoding: Encoding, n_rows: int, n_g
             f"draws for {n_rows:,} rows, {len(encoding.used):,} columns and {n_groups:,} groups, and "
             f"the limit is {MAX_DRAW_BYTES / 1e9:g} GB. Lower max_components, n_components or n_chains, use "
             "kernel='diagonal', or use fewer columns or groups."
+        )
+
+
+def check_panel_draws_fit(sampler: Sampler, plan: Plan, n_subjects: int, n_times: int) -> None:
+    """At the first truncation, since the weights grow with its square and most panels never need more."""
+    size = sampler.n_components
+    a_draw = n_times * (8 * size * (2 * sampler.kernel.n_features + size) + n_subjects)
+    if (needed := plan.n_chains * plan.n_draws * a_draw) > MAX_DRAW_BYTES:
+        raise ValueError(
+            f"{plan.n_chains} chains of {size} components would keep {needed / 1e9:,.0f} GB of draws for "
+            f"{n_subjects:,} subjects, {n_times:,} times and {sampler.kernel.width:,} columns, and the "
+            f"limit is {MAX_DRAW_BYTES / 1e9:g} GB. Bin the times with period=, lower n_components or "
+            "n_chains, use kernel='diagonal', or use fewer columns."
         )

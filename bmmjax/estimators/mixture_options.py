@@ -7,7 +7,7 @@ import numpy as np
 
 from bmmjax import mixtures
 from bmmjax.estimators.table_encoding import Encoding
-from bmmjax.numerics.checks import choice, make_seed, whole_number
+from bmmjax.numerics.checks import choice, make_seed, positive, whole_number
 from bmmjax.runs.chains import Plan
 
 MAX_COMPONENTS = 256  # labels are stored in one byte
@@ -68,9 +68,7 @@ def make_panel_kernel(name: Any, tails: Any, encoding: Encoding) -> mixtures.Ker
 
 
 def positive_or_none(value: Any, name: str) -> float | None:
-    if value is not None and not (isinstance(value, numbers.Real) and 0 < float(value) < np.inf):
-        raise ValueError(f"{name} is {value!r}, but must be a positive number, or None.")
-    return None if value is None else float(value)
+    return None if value is None else positive(value, name)
 
 
 def make_prior(name: Any, concentration: Any, discount: Any, n_groups: int | None) -> mixtures.WeightPrior:

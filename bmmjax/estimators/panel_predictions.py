@@ -25,6 +25,7 @@ from bmmjax.runs import panel_predictive
 class PanelPredictions(PanelResults):
     """The methods of `DynamicClustering` that take data, laid out as for `fit`."""
 
+    left_out_: list[Any]
     _layout: Layout
     _encoding: PanelEncoding
     _chains: panel_predictive.Chains
@@ -84,24 +85,21 @@ class PanelPredictions(PanelResults):
     def impute(self, X: Any) -> pd.DataFrame:
         """X's subjects at every fitted time. Missing numbers get their mean, and categories their mode."""
         x, visits = self._encode(X)
-        columns = self._encoding.columns
-        table = self._encoding.decode(
-            panel_predictive.fill(self._chains, x, list(map(len, columns.levels.values())))
-        )
+        columns, levels = self._encoding.columns, list(map(len, self._encoding.columns.levels.values()))
+        table = self._encoding.decode(panel_predictive.fill(self._chains, x, levels))
         given = visits.features.reindex(columns=columns.columns).groupby(
             visits.subject * x.shape[1] + visits.time
         )
         for name in columns.columns:
-            filled = table[name] if name in columns.used else pd.Series(columns.constants[name], table.index)
             # What was given stays to the last digit, even an unseen category.
             own = given[name].mean().astype(float) if name in columns.numeric else given[name].last()
-            table[name] = (
-                own.astype(object)
-                .reindex(table.index)
-                .pipe(lambda x, rest=filled: x.where(x.notna(), rest))
-                .infer_objects()
-            )
-        return table[columns.columns].set_axis(pd.MultiIndex.from_product([visits.subjects, visits.times]))
+            own = own.astype(object).reindex(table.index)
+            table[name] = own.where(own.notna(), table.get(name, columns.constants.get(name))).infer_objects()
+        carried = [name for name in self.left_out_ if name in getattr(X, "columns", ())]
+        for name in carried:
+            table[name] = X[name].groupby(visits.subject).first().repeat(x.shape[1]).array
+        index = pd.MultiIndex.from_product([visits.subjects, visits.times])
+        return table[[*columns.columns, *carried]].set_axis(index)
 
     def _log_jacobian(self, x: NDArray) -> NDArray:
         return self._encoding.columns.log_jacobian(x.reshape(-1, x.shape[2])).reshape(x.shape[:2]).sum(axis=1)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 from bmmjax.dynamic import lineage
-from bmmjax.estimators.mixture_base import SampledEstimator
+from bmmjax.estimators.sampled_estimator import SampledEstimator
 from bmmjax.numerics.checks import proportion
 from bmmjax.partitions.agreement import paired_adjusted_rand
 

@@ -1,4 +1,4 @@
-"""Numbers, labels and times from the text of a column, and never a silent guess."""
+"""Numbers and labels from the text of a column, and never a silent guess."""
 
 import contextlib
 import re
@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bmmjax.io.dates import read_dates
 from bmmjax.io.grids import Column, Table
 
 MISSING = r"(?i)|na|n/a|n\.a\.?|#n/a|<na>|nan|nat|null|none|missing|\\n|\.|[-–—]+|\?"
@@ -17,10 +16,7 @@ _SPACED_GROUPS = r"(?<=\d)[\s'’](?=\d{3}(?!\d))"
 _NEGATIVE = r"^(?:\(([\d.,]*\d)\)|([\d.,]*\d)-|–([\d.,]*\d))$"
 _PLAIN_SIGNS = str.maketrans("０１２３４５６７８９．，＋－−", "0123456789.,+--")
 _DOUBTFUL = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"  # 1.250 and 1,250 can each be read in two ways
-_TOTAL = re.compile(r"(?i)\s*(grand |sub-?)?(totals?|sum|summe|gesamt|all|overall)\b")
-_AVERAGE = re.compile(r"(?i)\s*(mean|average|avg)\b")
 _OTHER_MARK = {".": ",", ",": "."}
-_SERIAL_DAYS = (20_000, 70_000)  # 1954 to 2091, as spreadsheets count
 
 
 def _lines(values: pd.Series) -> str:
@@ -89,7 +85,7 @@ def parse_numbers(texts: pd.Series, decimal: str) -> NDArray:
     return plain.where(is_number, "nan").to_numpy(object).astype(float)
 
 
-def _per_row(column: Column, numbers: NDArray) -> NDArray:
+def per_row(column: Column, numbers: NDArray) -> NDArray:
     values = numbers[column.codes]
     return values if column.stored is None else np.where(np.isnan(column.stored), values, column.stored)
 
@@ -104,7 +100,7 @@ def to_numbers(table: Table, column: Column, decimal: str) -> NDArray:
             f"{table.place(row)}, {column.name} is {column.text(row)!r}, which is not a number. "
             "Write it without units, or remove the line if it is a note or a second header."
         )
-    return _per_row(column, numbers)
+    return per_row(column, numbers)
 
 
 def loosely(text: str) -> str:
@@ -129,7 +125,7 @@ def spellings(table: Table, column: Column) -> Column:
     return column
 
 
-def _refuse_empty(table: Table, column: Column, is_empty: pd.Series, what: str) -> None:
+def refuse_empty(table: Table, column: Column, is_empty: pd.Series, what: str) -> None:
     if is_empty.any():
         row = column.first_row(is_empty)
         state = "missing" if column.text(row) else "empty"
@@ -140,71 +136,6 @@ def _refuse_empty(table: Table, column: Column, is_empty: pd.Series, what: str) 
 
 def to_labels(table: Table, column: Column) -> pd.Series:
     """Labels as they were typed, as a categorical series."""
-    _refuse_empty(table, column, column.distinct == "", "label")
+    refuse_empty(table, column, column.distinct == "", "label")
     column = spellings(table, column)
     return pd.Series(pd.Categorical.from_codes(column.codes, column.distinct), name=column.name)
-
-
-def are_serial_dates(name: str, values: NDArray) -> bool:
-    """Whether numbers are a spreadsheet's dates that lost their format. Only the name can tell."""
-    known = values[~np.isnan(values)]
-    is_named = re.search(r"(?i:(?<![a-z])(date|day|datum|fecha|when)(?![a-z]))|[a-z]Date", name)
-    return bool(is_named and len(known) and _SERIAL_DAYS[0] < known.min() <= known.max() < _SERIAL_DAYS[1])
-
-
-def _numbered_times(table: Table, name: str, decimal: str | None) -> NDArray | None:
-    """Times that are all numbers, or all one word and a number, such as "week 2"."""
-    column = number_column(table, name)
-    worded = column.distinct.str.extract(r"^([^\W\d]+)[ _.-]?(\d{1,3})$")
-    if worded[0].notna().all() and worded[0].str.casefold().nunique() == 1:
-        return _per_row(column, worded[1].to_numpy(float))
-    if not column.distinct.str.fullmatch(r"(?!\d+\.\d\d?\.\d)[+-]?[\d.,]*\d([eE][+-]?\d+)?").all():
-        return None
-    values = to_numbers(table, column, decimal or decimal_mark(table, [column], n_counts=0))
-    return values if np.isfinite(values).all() else None
-
-
-def to_times(table: Table, column: Column, decimal: str | None = None) -> pd.Series:
-    """One time a row: whole numbers, other numbers, or dates (`datetime64`, without a time zone)."""
-    _refuse_empty(table, column, column.distinct.str.fullmatch(MISSING), "time")
-    is_compact = column.distinct.str.fullmatch(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])").all()
-    numbers = None if is_compact else _numbered_times(table, column.name, decimal)
-    if numbers is not None and are_serial_dates(column.name, numbers):
-        days = pd.Series(numbers, name=column.name)
-        return pd.to_datetime(days, unit="D", origin="1899-12-30").dt.round("s")
-    if numbers is not None:
-        is_whole = (numbers == np.round(numbers)).all() and np.abs(numbers).max() < 2**63
-        return pd.Series(numbers.astype(np.int64) if is_whole else numbers, name=column.name)
-
-    dates = read_dates(table, column)
-    if (is_bad := dates.isna()).any():
-        # Among numbers, it is the other value that is wrong.
-        is_odd = ~column.distinct.str.fullmatch(r"[+-]?\d+([.,]\d+)?")
-        row = column.first_row(is_odd if is_bad.all() and is_odd.any() else is_bad)
-        raise ValueError(
-            f"{table.place(row)}, {column.name} is {column.text(row)!r}, so the times cannot be put in "
-            "order. Write them all as numbers, or all as dates such as 2024-01-31."
-        )
-    return pd.Series(dates.to_numpy()[column.codes], name=column.name)
-
-
-def refuse_totals(table: Table, columns: Sequence[NDArray]) -> None:
-    """A first or last row of totals or averages would be fitted as one more observation."""
-    values = np.transpose(columns)
-    if len(values) < 3:
-        return
-    sums, counts = np.nansum(values, axis=0), (~np.isnan(values)).sum(axis=0)
-    values = np.nan_to_num(values)
-    for row in (len(values) - 1, 0):
-        own, texts = values[row], [str(cell) for cell in table.cells.iloc[row]]
-        # A labelled row may have been rounded.
-        is_total = any(map(_TOTAL.match, texts)) and (np.isclose(own, sums - own, 1e-3) & (own != 0)).any()
-        is_mean = any(map(_AVERAGE.match, texts)) and np.isclose(own * counts, sums, 1e-2).any()
-        is_sum = np.isclose(2 * own, sums, rtol=1e-9, atol=0)
-        is_unlikely = is_sum.all() and own.any() and len(own) > 1 and np.count_nonzero(values.any(axis=1)) > 4
-        if is_total or is_mean or is_unlikely:
-            kind, name = ("means", "averages") if is_mean else ("sums", "totals")
-            raise ValueError(
-                f"{table.place(row)}, the numbers are the {kind} of all other rows, so this looks like a "
-                f"row of {name}. Remove it, or move it between other rows if it is an observation."
-            )

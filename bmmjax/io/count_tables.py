@@ -7,8 +7,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bmmjax.estimators.count_checks import Names, check_series
-from bmmjax.io.cells import decimal_mark, number_column, refuse_totals, to_labels, to_numbers
+from bmmjax.io.cells import decimal_mark, number_column, to_labels, to_numbers
 from bmmjax.io.tables import Table, read_table
+from bmmjax.io.totals import refuse_totals
 
 
 class CountTable(NamedTuple):

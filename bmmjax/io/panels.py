@@ -12,6 +12,7 @@ from bmmjax.estimators.panel_times import list_rows
 from bmmjax.io import cells
 from bmmjax.io.feature_tables import features_of
 from bmmjax.io.tables import Table, read_table
+from bmmjax.io.times import to_times
 
 
 class PanelTable(NamedTuple):
@@ -39,7 +40,7 @@ def read_keys(table: Table, layout: Layout, decimal: str | None) -> pd.DataFrame
     """Each row's subject and time. Rows that repeat both are refused by their places in the file."""
     subjects, times = (
         _subjects(table, layout.subject),
-        cells.to_times(table, table.column(layout.time), decimal),
+        to_times(table, table.column(layout.time), decimal),
     )
 
     def name_rows(chosen: np.ndarray) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 MODELS = {
     "beta-binomial mixture": "estimators.beta_binomial:BetaBinomialMixture",
-    "mixture fits": "estimators.many:MixtureFits",
+    "mixture fits": "estimators.mixture_fits:MixtureFits",
     "dp mixture": "estimators.dp_mixture:DPMixture",
     "dp mixture regressor": "estimators.dp_regressor:DPMixtureRegressor",
     "dp mixture classifier": "estimators.dp_classifier:DPMixtureClassifier",
@@ -27,7 +27,7 @@ PARTS = {
     "draws": "runs.draws:Draws",
     "encoding": "estimators.table_encoding:Encoding",
     "parameters": "mixtures.gibbs:Parameters",
-    "predictive terms": "runs.predictive:Terms",
+    "predictive terms": "runs.terms:Terms",
     "run": "runs.draws:Run",
     "sampler": "mixtures.gibbs:Sampler",
     "class columns": "classifiers.column_mixtures:ColumnMixtures",

@@ -19,8 +19,8 @@ from bmmjax.mixtures.priors.dirichlet import DirichletProcess
 from bmmjax.mixtures.rows import Rows
 from bmmjax.mixtures.sites import sample_log_gamma
 from bmmjax.numerics.arrays import select, stage
+from bmmjax.numerics.compilation import QUICK_COMPILE_OPTIONS
 from bmmjax.numerics.noise import Noise, categorical
-from bmmjax.numerics.runtime import QUICK_COMPILE_OPTIONS
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,22 +8,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.special import gammaln
-from numpy.typing import NDArray
 
 from bmmjax.mixtures.kernels.base import Arrays, Kernel
 from bmmjax.mixtures.partition import Partition, regroup, summarise
 from bmmjax.mixtures.priors.base import WeightPrior
-from bmmjax.mixtures.rows import Rows, spaced_rows
+from bmmjax.mixtures.rows import Rows
 from bmmjax.mixtures.split_merge import split_merge
+from bmmjax.mixtures.warm_up import merge_duplicates
 from bmmjax.numerics import shards
 from bmmjax.numerics.arrays import AnyArray, select
+from bmmjax.numerics.compilation import SHORT_LOOP_OPTIONS
 from bmmjax.numerics.noise import Noise, categorical
-from bmmjax.numerics.runtime import SHORT_LOOP_OPTIONS
 
 Result = TypeVar("Result")
-Share = Callable[[NDArray], NDArray]
-"""Joins rows to those that other processes hold."""
 
 _HELD_SWEEPS, _LAST_STEADY_MERGE, _MERGE_EVERY = 10, 30, 10
 
@@ -72,29 +69,6 @@ def init(key: Array, labels: Array, rows: Rows, sampler: Sampler) -> State:
     return State(key, jnp.zeros((), int), parameters, partition, imputed, jnp.zeros(()))
 
 
-def _local_spread(points: NDArray) -> NDArray:
-    """The inverse of each column's typical density: about 3 for a standard normal, and less for clumps."""
-    gap = max(1, round(np.sqrt(len(points)) / 2))
-    ordered = np.sort(points, axis=0)
-    return np.maximum(np.median(np.roll(ordered, -gap, axis=0) - ordered, axis=0) * len(points) / gap, 0.3)
-
-
-def initial_labels(
-    generator: np.random.Generator, rows: Rows, n_clusters: int, share: Share = np.asarray
-) -> NDArray:
-    """Each row's nearest of `n_clusters` random rows, each of them probably far from those before it."""
-    candidates = share(spaced_rows(rows))
-    # Columns with clumps count for more than those of pure noise.
-    spread = _local_spread(candidates)
-    candidates = candidates / spread
-    centres, nearest = np.empty((n_clusters, candidates.shape[1])), np.full(len(candidates), 1e100)
-    for centre in centres:
-        centre[:] = candidates[np.argmax(nearest**2 / generator.standard_exponential(len(nearest)))]
-        nearest = np.minimum(nearest, ((candidates - centre) ** 2).sum(1))
-    offsets = (centres**2).sum(1, keepdims=True) / 2
-    return np.array([np.argmax((centres / spread) @ x - offsets, axis=0) for x in rows.values])
-
-
 def by_completeness(kernel: Kernel, rows: Rows, index: Array, step: Callable[[Kernel], Result]) -> Result:
     """A step on one block, by the quicker kernel of complete rows where the block has no gaps."""
     plain = kernel.for_data(np.zeros((1, kernel.width)))
@@ -131,31 +105,6 @@ def draw_labels(
     return new, values, shards.total(log_totals.sum())
 
 
-def _merge_duplicates(kernel: Kernel, hyper: Arrays, partition: Partition) -> Partition:
-    """Merge clusters that are each other's best match and more probable as one. For warm-up only.
-
-    Split-merge rarely joins two clusters that overlap. It does split what this joins by mistake.
-    """
-    sizes, labels = partition.counts.sum(0), jnp.arange(len(partition.statistics))
-
-    def score(statistics: Array, size: Array) -> Array:
-        return kernel.log_marginal(statistics, hyper) + gammaln(jnp.maximum(size, 1))
-
-    def with_each(k: Array) -> Array:
-        statistics = partition.statistics
-        return lax.cond(
-            sizes[k] > 0, lambda: score(statistics[k] + statistics, sizes[k] + sizes), lambda: alone
-        )
-
-    alone = score(partition.statistics, sizes)
-    together = lax.map(with_each, labels)
-    is_pair = (sizes > 0) & (sizes[:, None] > 0) & (labels != labels[:, None])
-    gain = jnp.where(is_pair, together - alone - alone[:, None], -jnp.inf)
-    best = gain.argmax(1)
-    merges = (best[best] == labels) & (gain.max(1) > 0)
-    return regroup(partition, jnp.where(merges, jnp.minimum(best, labels), labels), len(labels))
-
-
 def sweep(state: State, rows: Rows, tuning: Array | int, sampler: Sampler) -> State:
     """One sweep. Before sweep number `tuning` it also takes steps that only warm-up may take."""
     kernel, prior, k, _ = sampler
@@ -185,7 +134,7 @@ def sweep(state: State, rows: Rows, tuning: Array | int, sampler: Sampler) -> St
         is_due = (state.sweeps <= _LAST_STEADY_MERGE) | (state.sweeps % _MERGE_EVERY == 0)
         is_due &= is_free & (state.sweeps < tuning)
         partition = lax.cond(
-            is_due, functools.partial(_merge_duplicates, kernel, hyper), lambda same: same, partition
+            is_due, functools.partial(merge_duplicates, kernel, hyper), lambda same: same, partition
         )
     else:
         prior_state, partition = old.prior_state, summarise(kernel, rows, labels, prior.n_groups, k)

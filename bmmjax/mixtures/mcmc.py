@@ -14,6 +14,7 @@ from bmmjax.mixtures import gibbs
 from bmmjax.mixtures.kernels.base import Arrays
 from bmmjax.mixtures.models import as_sites, kernel_for, mixture_model
 from bmmjax.mixtures.rows import make_rows
+from bmmjax.mixtures.warm_up import initial_labels
 
 
 class GibbsState(NamedTuple):
@@ -49,7 +50,7 @@ class Gibbs(MCMCKernel):
         """From the model's arguments: the sampler, the data in its layout, and the labels to start from."""
         size, rows = given["n_components"], make_rows(x, given["groups"], given["cell_variance"])
         sampler = gibbs.Sampler(kernel_for(x, given["kernel"]), given["prior"], size, self.split_merge)
-        return sampler, rows, gibbs.initial_labels(np.random.default_rng(0), rows, size)
+        return sampler, rows, initial_labels(np.random.default_rng(0), rows, size)
 
     def _by_row(self, labels: Array) -> Array:
         """With the blocks laid end to end along the first axis."""

@@ -46,10 +46,10 @@ def _pairing(turn: Array, n_components: int) -> tuple[Array, Array]:
 
 def _window(noise: Noise, rows: Rows, labels: Array) -> tuple[Block, Array, Array]:
     """Evenly spaced rows from a random offset, which of them are valid, and their labels."""
-    if len(labels) == 1 and labels.size <= BLOCK:
+    size, offset = min(BLOCK, labels.size), noise.uniform()
+    if labels.shape == (1, size):
         return rows.block(0), rows.valid[0], labels[0]
-    size = min(BLOCK, labels.size)
-    spaced = (jnp.arange(1, size + 1) - noise.uniform()) * (labels.size / size)
+    spaced = (jnp.arange(1, size + 1) - offset) * (labels.size / size)
     block, row = jnp.divmod(spaced.astype(int), labels.shape[1])
     values, observed = (x[block, :, row].T for x in (rows.values, rows.observed))
     return Block(values, observed, rows.variance), rows.valid[block, row], labels[block, row]

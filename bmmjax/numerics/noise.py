@@ -103,13 +103,18 @@ class Noise:
         return jnp.take_along_axis(grid, index[None], 0)[0]
 
 
-def categorical(logits: Array, uniform: Array) -> tuple[Array, Array]:
-    """An index along the first axis for each uniform number on (0, 1], and the log of the normaliser."""
-    peak = stage(functools.partial(fold, jnp.maximum), logits)
-    weights = jnp.exp(logits - peak)
+def pick(weights: Array, uniform: Array) -> tuple[Array, Array]:
+    """An index along the first axis for each uniform number on (0, 1], and the sum of the weights."""
     total = fold(jnp.add, weights)
-    index, running, target = jnp.zeros(peak.shape, jnp.int32), jnp.zeros_like(peak), uniform * total
+    index, running, target = jnp.zeros(total.shape, jnp.int32), jnp.zeros_like(total), uniform * total
     for weight in weights[:-1]:
         running += weight
         index += running < target
+    return index, total
+
+
+def categorical(logits: Array, uniform: Array) -> tuple[Array, Array]:
+    """`pick` on the scale of logarithms."""
+    peak = stage(functools.partial(fold, jnp.maximum), logits)
+    index, total = pick(jnp.exp(logits - peak), uniform)
     return index, peak + log(total)

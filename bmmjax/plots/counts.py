@@ -14,7 +14,7 @@ from bmmjax.betabinom.cells import Cells
 from bmmjax.betabinom.simulation import draw_counts
 from bmmjax.estimators.beta_binomial import BetaBinomialMixture
 from bmmjax.estimators.count_input import one_series
-from bmmjax.estimators.many import MixtureFits
+from bmmjax.estimators.mixture_fits import MixtureFits
 from bmmjax.plots import style
 
 _SIMULATED = 400_000

@@ -9,6 +9,8 @@ from matplotlib.legend import Legend
 from matplotlib.ticker import FuncFormatter, NullFormatter
 from numpy.typing import NDArray
 
+from bmmjax.estimators.wording import spelled_out
+
 # Okabe and Ito's palette, with the pairs that are easiest to tell apart first and a darker yellow. Further
 # groups take colours from Paul Tol's.
 COLOURS = (
@@ -46,8 +48,7 @@ def some_of(count: int, most: int = MOST_POINTS) -> NDArray:
 
 def shown(value: Any, longest: int = 40) -> str:
     """A label on one line, with control characters spelled out."""
-    text = str(value).removesuffix(" 00:00:00")
-    text = "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+    text = spelled_out(str(value).removesuffix(" 00:00:00"))
     return text if len(text) <= longest else f"{text[: longest - 1]}…"
 
 

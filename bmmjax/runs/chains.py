@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from bmmjax.dynamic.panel import Panel
 from bmmjax.mixtures.gibbs import State
 from bmmjax.mixtures.rows import Rows
+from bmmjax.numerics.compilation import make_room_for_programs
 from bmmjax.numerics.devices import job_devices, on_accelerator
-from bmmjax.numerics.runtime import double_precision, make_room_for_programs, one_blas_thread
+from bmmjax.numerics.runtime import double_precision, one_blas_thread
 from bmmjax.numerics.shapes import pieces
 from bmmjax.runs import processes
 from bmmjax.runs.checkpoints import Checkpoint

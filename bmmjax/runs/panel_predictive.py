@@ -17,8 +17,9 @@ from bmmjax.dynamic import paths
 from bmmjax.dynamic.model import visit_scores
 from bmmjax.dynamic.panel import visits_made
 from bmmjax.mixtures.kernels.base import Arrays, Kernel
+from bmmjax.numerics.compilation import SHORT_LOOP_OPTIONS
 from bmmjax.numerics.devices import on_accelerator
-from bmmjax.numerics.runtime import SHORT_LOOP_OPTIONS, double_precision
+from bmmjax.numerics.runtime import double_precision
 from bmmjax.numerics.shapes import bucket, padded, spans
 from bmmjax.runs.workers import in_parallel
 

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from bmmjax.dynamic import gibbs as panel_gibbs
 from bmmjax.dynamic.panel import Panel
-from bmmjax.mixtures import gibbs
+from bmmjax.mixtures import gibbs, warm_up
 from bmmjax.mixtures.gibbs import State
 from bmmjax.mixtures.partition import Partition
 from bmmjax.mixtures.rows import Rows
 from bmmjax.numerics import shards
+from bmmjax.numerics.compilation import SHORT_LOOP_OPTIONS
 from bmmjax.numerics.devices import job_devices, own_devices
-from bmmjax.numerics.runtime import SHORT_LOOP_OPTIONS
 from bmmjax.numerics.shapes import padded
 from bmmjax.runs import processes
 from bmmjax.runs.draws import Sampler
@@ -73,9 +73,8 @@ class Spread:
         return jax.tree.map(lambda spec, part: jax.tree.map(functools.partial(put, spec), part), layout, tree)
 
     def initial_labels(self, generator: np.random.Generator, n_clusters: int) -> NDArray:
-        return processes.concatenate(
-            self.steps.initial_labels(generator, self.own, n_clusters, processes.concatenate)
-        )
+        start: Any = panel_gibbs.initial_labels if isinstance(self.own, Panel) else warm_up.initial_labels
+        return processes.concatenate(start(generator, self.own, n_clusters, processes.concatenate))
 
     def init(self, seed: int, labels: NDArray, sampler: Sampler) -> State:
         if self.mesh is None:

@@ -54,6 +54,22 @@ def test_predictive_and_left_out_densities_match_scipy(missing):
     np.testing.assert_allclose(left_out, expected, atol=1e-9)
 
 
+def test_the_first_column_given_any_others_is_a_ratio_of_scipys_densities():
+    generator, kernel = np.random.default_rng(2), mixtures.FullNormal(5)
+    whole = generator.normal(size=(30, 5)) @ generator.normal(size=(5, 5))
+    x = np.where(generator.random(whole.shape) < [1, 0.4, 0.4, 0.4, 1], np.nan, whole)
+    with double_precision():
+        hyper, block = jax.tree.map(np.array, kernel.initial_hyper()), jax.device_put(block_of(x))
+        statistics = np.array(kernel.features(block_of(whole))).sum(axis=1)[None]
+        location, scale, df = jax.jit(kernel.conditional)(
+            jax.jit(kernel.predictive)(statistics, hyper, block), block
+        )
+    law = student(whole, hyper)
+    for y in (-3, 0.5, 8):
+        expected = [marginal_density(np.r_[y, row[1:]], *law) - marginal_density(row, *law) for row in x]
+        np.testing.assert_allclose(stats.t.logpdf(y, df, location, scale)[0], expected, atol=1e-9)
+
+
 def test_leaving_out_is_a_ratio_of_marginal_likelihoods_for_independent_columns():
     generator = np.random.default_rng(1)
     x = np.c_[generator.normal(size=(12, 2)), generator.integers(3, size=12)]

@@ -50,6 +50,16 @@ def test_densities_are_in_the_users_units_and_integrate_missing_values_out(model
     assert (band.high - band.low).max() < 0.15
 
 
+def test_a_rows_answer_does_not_depend_on_the_rows_beside_it(model):
+    generator = np.random.default_rng(0)
+    x = np.where(generator.random((1200, 2)) < 0.2, np.nan, generator.normal([5, 75], [5, 25], (1200, 2)))
+    for method in (model.score_samples, model.predict_proba):
+        together = method(x)
+        for gaps in ([False, False], [False, True], [True, False], [True, True]):
+            alike = np.flatnonzero((np.isnan(x) == gaps).all(axis=1))[-5:]
+            np.testing.assert_allclose(together[alike], method(x[alike]), atol=1e-9)
+
+
 def test_samples_follow_the_density(model):
     rows = model.sample(5000)
     grid = np.linspace(0, 160, 801)

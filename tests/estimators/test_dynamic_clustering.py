@@ -207,7 +207,10 @@ def test_one_time_and_a_truncation_that_grows():
 
 
 def test_a_column_that_never_changes_is_left_out(frame, model):
-    fitted = fit(frame.assign(sex=frame.id.str[-1].astype(int).mod(2).map({0: "f", 1: "m"})))
+    frame = frame.assign(sex=frame.id.str[-1].astype(int).mod(2).map({0: "f", 1: "m"}))
+    fitted = fit(frame)
+    filled = fitted.impute(frame[1:]).reset_index()
+    assert filled.sex.tolist() == filled.id.map(frame.groupby("id").sex.first()).tolist()
     assert fitted.left_out_ == ["sex"]
     pd.testing.assert_frame_equal(fitted.labels_, model.labels_)
 

@@ -96,3 +96,8 @@ def test_refusals(message):
     table, options = REFUSALS[message]
     with pytest.raises(ValueError, match=message):
         DynamicClustering(**options).fit(table)
+
+
+def test_draws_that_would_not_fit_in_memory_are_refused():
+    with pytest.raises(ValueError, match=r"300 times and 50 columns, and the limit is 8 GB"):
+        DynamicClustering().fit(np.random.default_rng(0).normal(size=(8, 300, 50)))

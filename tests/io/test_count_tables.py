@@ -80,6 +80,14 @@ def test_written_text_is_never_a_formula(tmp_path):
     assert lines == ["'=name,value", "'=1+1,-1.5", "'@x,-1.5", "-1,-1.5", "'-x,-1.5", "nan,-1.5"]
 
 
+@pytest.mark.parametrize("text", ["=1", " +a", "-1+1", "-1\0a", "-1\n=a", "\t1", "＠a"])
+def test_one_formula_among_plain_numbers_is_found(tmp_path, text):
+    for cells in (["-1", text, "2"], [text, "-1"], ["-", None, text]):
+        write_table(pd.DataFrame({"typed": cells}), tmp_path / "out.csv")
+        written = (tmp_path / "out.csv").read_text("utf-8")
+        assert written.count("'") == written.count(f"'{text}") == 1
+
+
 def test_an_interrupted_write_keeps_the_old_file(tmp_path):
     path = tmp_path / "out.csv"
     path.write_text("old")

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from bmmjax.io.feature_tables import new_features_of, read_features
+from bmmjax.io.feature_tables import read_features
+from bmmjax.io.new_rows import new_features_of
 from bmmjax.io.tables import read_table
 
 

@@ -3,8 +3,8 @@ import datetime
 import pandas as pd
 import pytest
 
-from bmmjax.io.cells import to_times
 from bmmjax.io.tables import read_table
+from bmmjax.io.times import to_times
 
 DAYS = [pd.Timestamp("2024-02-03"), pd.Timestamp("2024-01-31")]
 

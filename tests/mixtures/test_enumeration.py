@@ -38,7 +38,7 @@ def label_draws(x, sampler, groups=NO_GROUPS, cell_variance=0.0, sweeps=40_000):
 
         def step(state, _):
             state = gibbs.sweep(state, rows, 0, sampler)
-            return state, state.partition.labels[0, : len(x)]
+            return state, state.partition.labels.ravel()[rows.place[: len(x)]]
 
         start = gibbs.init(jax.random.key(0), np.zeros(rows.valid.shape, int), rows, sampler)
         return np.array(jax.lax.scan(step, start, length=sweeps)[1])[100:]
@@ -85,7 +85,10 @@ def test_full_covariances_with_rounding():
 
 
 @pytest.mark.slow
-def test_imputed_values_of_the_full_kernel():
+@pytest.mark.parametrize("block", [1024, 4], ids=["one block", "a block with gaps and one without"])
+def test_imputed_values_of_the_full_kernel(block, monkeypatch):
+    for module in ("rows", "split_merge"):
+        monkeypatch.setattr(f"bmmjax.mixtures.{module}.BLOCK", block)
     x = np.where(np.isin(np.arange(7), [1, 4, 6])[:, None] & [False, True], np.nan, X)
     draws = label_draws(
         x, gibbs.Sampler(exact.frozen(mixtures.FullNormal(2)).for_data(x), mixtures.FiniteMixture(), 4)

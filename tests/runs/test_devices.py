@@ -1,5 +1,7 @@
+import contextlib
 import functools
 import pickle
+import re
 import socket
 
 import jax
@@ -12,9 +14,16 @@ from sklearn.datasets import load_iris
 from sklearn.metrics import adjusted_rand_score
 
 import bmmjax
+from bmmjax import dynamic, mixtures
+from bmmjax.betabinom import descent
 from bmmjax.cli import run
+from bmmjax.dynamic import gibbs as panel_gibbs
 from bmmjax.dynamic.panel import make_panel
-from bmmjax.mixtures import rows
+from bmmjax.mixtures import gibbs, rows
+from bmmjax.numerics import devices
+from bmmjax.numerics.packing import pack
+from bmmjax.numerics.runtime import double_precision
+from bmmjax.runs import workers
 
 JOBS = ["series", "mixture", "panel"]
 ignore_convergence = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -71,16 +80,59 @@ def test_the_commands_take_a_device(capsys):
     assert "device is 'gpu:99'" in capsys.readouterr().err
 
 
+@contextlib.contextmanager
+def as_an_accelerator():
+    """The CPU takes the sizes and the branches that any other device gets."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(devices, "_SMALL_CACHE_PLATFORMS", ())
+        patch.setattr(jax.lax, "platform_dependent", lambda *arguments, default, cpu: default(*arguments))
+        # Batched LAPACK calls from two threads can hang on a CPU.
+        patch.setattr(workers, "worker_count", lambda _: 1)
+        jax.clear_caches()
+        try:
+            yield
+        finally:
+            jax.clear_caches()
+
+
 @pytest.mark.slow
 @ignore_convergence
-def test_an_accelerators_long_blocks_and_sums_give_the_same_posterior(monkeypatch):
-    on_one_cpu("mixture")
-    monkeypatch.setattr(rows, "_longest_block", lambda _: 4096)
-    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *arguments, default, cpu: default(*arguments))
-    try:
-        assert_agrees("mixture", jobs.mixture(None, device="cpu"))
-    finally:
-        jax.clear_caches()
+def test_an_accelerators_sizes_and_sums_give_the_same_results():
+    frame, groups = jobs.table()
+    many = pd.concat([frame] * 4)
+    for job in ("series", "mixture"):
+        on_one_cpu(job)
+    fitted = bmmjax.DPMixtureClassifier().fit(frame, groups)
+    expected = fitted.predict_proba(many)
+    with as_an_accelerator():
+        for job in ("series", "mixture"):
+            assert_agrees(job, getattr(jobs, job)(None))
+        np.testing.assert_allclose(fitted.predict_proba(many), expected, rtol=1e-9)
+        assert clone(fitted).fit(frame, groups).loo_log_loss_ == pytest.approx(fitted.loo_log_loss_, abs=0.01)
+
+
+@pytest.mark.slow
+def test_the_fitter_and_the_sweeps_lower_for_cuda_without_the_hosts_help():
+    x = np.where(np.arange(6000).reshape(-1, 2) % 7, 1.0, np.nan)
+    kernel, export = (
+        mixtures.FullStudent(2).for_data(x),
+        functools.partial(jax.export.export, platforms=["cuda"]),
+    )
+    with double_precision():
+        table, plan = np.repeat(pack(descent.layout(None, 5)), 64, axis=0), np.zeros(5 + 3 * 64, int)
+        programs = [export(descent.descend)(table, plan, np.zeros((100, 3)), None, 5)]
+        for steps, prior, data, mask in (
+            (gibbs, mixtures.DirichletProcess(), rows.make_rows(x), "valid"),
+            (panel_gibbs, dynamic.Telescopic(), make_panel(x.reshape(-1, 3, 2)), "present"),
+        ):
+            sampler, labels = steps.Sampler(kernel, prior, 4), getattr(data, mask).astype(int)
+            state = jax.eval_shape(
+                functools.partial(steps.init, sampler=sampler), jax.random.key(0), labels, data
+            )
+            programs.append(export(steps.advance)(state, data, 1, 0, sampler))
+    for program in programs:
+        assert "stablehlo.while" in program.mlir_module()
+        assert not re.search("lapack|callback", program.mlir_module())
 
 
 @pytest.mark.slow
