@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from bmmjax.mixtures.kernels.base import Arrays, Block, Kernel
 from bmmjax.numerics.arrays import stage
-from bmmjax.numerics.compilation import SHORT_LOOP_OPTIONS
+from bmmjax.numerics.compilation import QUICK_COMPILE_OPTIONS
 from bmmjax.numerics.quantiles import student_mixture_quantiles
 from bmmjax.numerics.runtime import double_precision
 from bmmjax.numerics.shapes import bucket, padded
@@ -20,7 +20,7 @@ from bmmjax.runs.draws import Run
 from bmmjax.runs.row_blocks import TERMS_A_CALL, in_chunks, over_rows
 from bmmjax.runs.terms import Terms, group_log_weights, thinned
 
-_compiled = functools.partial(jax.jit, static_argnames="kernel", compiler_options=SHORT_LOOP_OPTIONS)
+_compiled = functools.partial(jax.jit, static_argnames="kernel", compiler_options=QUICK_COMPILE_OPTIONS)
 
 
 class _Chunk(NamedTuple):
