@@ -48,7 +48,8 @@ def assert_agrees(job, got):
     pd.testing.assert_frame_equal(
         summary.filter(regex="share|mean|sd"), expected[1].filter(regex="share|mean|sd"), atol=0.1, rtol=0
     )
-    np.testing.assert_allclose(np.mean(densities), np.mean(expected[2]), atol=0.01)
+    # Thirty seeds on one device span 0.012.
+    np.testing.assert_allclose(np.mean(densities), np.mean(expected[2]), atol=0.015)
     # Sums that missed a device, or noise that devices shared, would shift or widen these.
     for name in traces.columns.intersection(["log_likelihood", "group_concentration", "inverse_tail_df"]):
         assert abs(traces[name].mean() - expected[3][name].mean()) < 1.2 * expected[3][name].std(), name
