@@ -56,6 +56,7 @@ def _rising_remainders(shape: Array, count: Array) -> tuple[Array, Array]:
     return top_delta - delta - 0.5 * log(top / shape), jnp.where(count > 0, slope / shape, 0)
 
 
+@jax.jit  # a gradient would otherwise trace it six times
 def log_pmf_with_gradient(h: Array, n: Array, alpha: Array, beta: Array) -> LogPmf:
     """`log_pmf` and its derivatives, for arrays that `align` has prepared."""
     in_support = (h >= 0) & (h <= n)
