@@ -15,7 +15,7 @@ def student_cdf(score: NDArray, df: NDArray, exact: NDArray) -> tuple[NDArray, N
     """The distribution function, and roughly the density over that of a standard normal at 0.
 
     Except where it must be `exact`, it is Hill's (1970) series for the equivalent normal score, which takes
-    a tenth of the time of `stdtr`. Its error is below 1e-14 + `SERIES_ERROR` / df⁶.
+    a fifth of the time of `stdtr`. Its error is below 1e-14 + `SERIES_ERROR` / df⁶.
     """
     decay, shifted = np.log1p(score * score / df), df - 0.5
     y, b = shifted * decay, 48 * shifted * shifted

@@ -11,11 +11,13 @@ from bmmjax.mixtures.kernels.base import Block
 from bmmjax.numerics.noise import Noise
 from bmmjax.numerics.runtime import double_precision
 
-X = np.array([[0.3, -1.0, 0.2], [40.0, 2.0, -3.0], [np.nan, 0.5, 7.0], [1.0, np.nan, np.nan]])
+X = np.array(
+    [[0.3, -1.0, 0.2], [40.0, 2.0, -3.0], [np.nan, 0.5, 7.0], [1.0, np.nan, np.nan], [1e12, np.nan, 0.0]]
+)
 MEAN, ROOT = np.array([0.5, -0.2, 1.0]), np.array([[1.2, 0, 0], [0.4, 0.8, 0], [-0.3, 0.5, 2.0]])
 
 
-@pytest.mark.parametrize("n_rows", [2, 4], ids=["complete", "with gaps"])
+@pytest.mark.parametrize("n_rows", [2, 5], ids=["complete", "with gaps"])
 @pytest.mark.parametrize("kind", [mixtures.FullStudent, mixtures.DiagonalStudent])
 def test_the_density_is_a_t_with_cauchy_strays(kind, n_rows):
     x, root = X[:n_rows], ROOT if kind is mixtures.FullStudent else np.diag(np.diag(ROOT))

@@ -254,12 +254,11 @@ class FullStudent(_HeavyTails, FullNormal):
     def log_density(self, atoms: Arrays, block: Block) -> Array:
         if not self.incomplete:
             return super().log_density(atoms, block)
-        # Two normal densities whose precisions differ by a factor give both the peak and the distance.
-        plain, dimension = self._plain(block), block.observed.sum(0)
-        near = self._normal.log_density(atoms, plain)
-        far = self._normal.log_density(atoms | {"root": 2 * atoms["root"]}, plain) - dimension * math.log(2)
-        distance = jnp.maximum(near - far, 0) * 2 / 3
-        return self._log_student(atoms, near + distance / 2, distance, dimension)
+        # The peak depends on which columns a row has, so it is the density of a row at the mean.
+        plain, centred = self._plain(block), atoms | {"mean": jnp.zeros_like(atoms["mean"])}
+        peak = self._normal.log_density(centred, Block(0 * plain.values, plain.observed, 0 * plain.variance))
+        distance = jnp.maximum(2 * (peak - self._normal.log_density(atoms, plain)), 0)
+        return self._log_student(atoms, peak, distance, block.observed.sum(0))
 
     def impute(self, noise: Noise, atoms: Arrays, block: Block, old: Array, new: Array) -> Array:
         if self.incomplete:
