@@ -181,26 +181,37 @@ class DPMixtureClassifier(ClassifierMixin, FittedRepr, TableEstimator):
         table = class_input.checked_table(self, X, is_new=True)
         return self._encoding.align(table, self._encoding.columns)
 
-    def _encode(self, X: Any) -> tuple[NDArray, NDArray]:
-        """The rows, and what turns their log-densities into those of the user's units and levels."""
+    def _encode(self, X: Any) -> NDArray:
         frame = self._frame(X)
-        x = self._encoding.encode(frame)
+        return self._encoding.encode(frame)
+
+    def _log_densities(self, x: NDArray) -> NDArray:
+        with self._computing():
+            return self._classifier.log_densities(x)
+
+    def _log_probabilities(self, x: NDArray, log_densities: NDArray) -> NDArray:
+        with self._computing():
+            return self._under_priors(self._classifier.log_probabilities(x, log_densities))
+
+    def _in_users_terms(self, log_densities: NDArray, frame: pd.DataFrame, x: NDArray) -> NDArray:
+        """In the columns' own units, and counting the levels that training never showed."""
         unseen = class_input.log_unseen(frame, self._encoding, len(self._components))
-        return x, (self._encoding.log_jacobian(x) + unseen)[:, None]
+        return log_densities + (self._encoding.log_jacobian(x) + unseen)[:, None]
 
     def _over_classes(self, class_log_densities: NDArray) -> NDArray:
         return logsumexp(class_log_densities + self._log_priors(), axis=1)
 
     def _classify(self, X: Any) -> tuple[NDArray, NDArray]:
         """`predict_log_proba` and `score_samples`, which share most of their work."""
-        x, offsets = self._encode(X)
-        with self._computing():
-            log_densities = self._classifier.log_densities(x)
-            log_probabilities = self._classifier.log_probabilities(x, log_densities)
-        return self._under_priors(log_probabilities), self._over_classes(log_densities + offsets)
+        frame = self._frame(X)
+        x = self._encoding.encode(frame)
+        log_densities = self._log_densities(x)
+        scores = self._over_classes(self._in_users_terms(log_densities, frame, x))
+        return self._log_probabilities(x, log_densities), scores
 
     def predict_log_proba(self, X: Any) -> NDArray:
-        return self._classify(X)[0]
+        x = self._encode(X)
+        return self._log_probabilities(x, self._log_densities(x))
 
     def predict_proba(self, X: Any) -> NDArray:
         """(rows, classes), from whatever each row has observed."""
@@ -220,7 +231,7 @@ class DPMixtureClassifier(ClassifierMixin, FittedRepr, TableEstimator):
 
     def predict_proba_draws(self, X: Any, n_draws: int = 100) -> NDArray:
         """(draws, rows, classes): the probabilities under single posterior draws of the parameters."""
-        (x, _), count = self._encode(X), whole_number(n_draws, "n_draws", 10_000)
+        x, count = self._encode(X), whole_number(n_draws, "n_draws", 10_000)
         with self._computing():
             return np.exp(self._under_priors(self._classifier.drawn_log_probabilities(x, count, self._seed)))
 
@@ -232,9 +243,9 @@ class DPMixtureClassifier(ClassifierMixin, FittedRepr, TableEstimator):
 
     def class_log_densities(self, X: Any) -> NDArray:
         """(rows, classes): the log predictive density of each row's observed values, in their own units."""
-        x, offsets = self._encode(X)
-        with self._computing():
-            return self._classifier.log_densities(x) + offsets
+        frame = self._frame(X)
+        x = self._encoding.encode(frame)
+        return self._in_users_terms(self._log_densities(x), frame, x)
 
     def score_samples(self, X: Any) -> NDArray:
         """The log predictive density of each row, whatever its class. A novel row has a low one."""
