@@ -8,13 +8,12 @@ from benchmarks import datasets, harness
 from benchmarks.dynamic import simulate
 from benchmarks.mixtures import blobs
 from bmmjax import dynamic, mixtures
+from bmmjax._runtime.devices import double_precision, using
 from bmmjax.dynamic import gibbs as panel_gibbs
 from bmmjax.dynamic.panel import make_panel
 from bmmjax.mixtures import gibbs
 from bmmjax.mixtures.rows import make_rows
-from bmmjax.numerics.devices import using
-from bmmjax.numerics.runtime import double_precision
-from bmmjax.runs.spread import Spread
+from bmmjax.mixtures.sharding import Spread
 
 
 def _fit(counts, lengths):

@@ -134,9 +134,9 @@ def _speed(x, truth):
     """In a fresh process, so that the first fit compiles."""
     import jax
 
+    from bmmjax._runtime.devices import double_precision
     from bmmjax.dynamic import gibbs
     from bmmjax.dynamic.panel import make_panel
-    from bmmjax.numerics.runtime import double_precision
 
     model = bmmjax.DynamicClustering(progress=False)
     cold, _ = harness.timed(model.fit, x)

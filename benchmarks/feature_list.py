@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 import bmmjax
 from benchmarks import harness, peers
 from bmmjax import betabinom, partitions
-from bmmjax.io import corpora, feature_tables, matrices, tables
+from bmmjax.cli.readers import corpora, feature_tables, matrices, tables
 
 
 class Feature(NamedTuple):

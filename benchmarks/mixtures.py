@@ -14,9 +14,9 @@ from sklearn.model_selection import train_test_split
 import bmmjax
 from benchmarks import harness
 from bmmjax import mixtures
+from bmmjax._runtime.devices import double_precision
 from bmmjax.mixtures import gibbs
 from bmmjax.mixtures.rows import make_rows
-from bmmjax.numerics.runtime import double_precision
 
 
 def blobs(rows, clusters, columns=8, seed=0):

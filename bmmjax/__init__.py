@@ -9,39 +9,39 @@ if TYPE_CHECKING:
     from bmmjax import mixtures as mixtures
     from bmmjax import partitions as partitions
     from bmmjax import plots as plots
-    from bmmjax.estimators.beta_binomial import BetaBinomialMixture as BetaBinomialMixture
-    from bmmjax.estimators.dp_classifier import DPMixtureClassifier as DPMixtureClassifier
-    from bmmjax.estimators.dp_mixture import DPMixture as DPMixture
-    from bmmjax.estimators.dp_regressor import DPMixtureRegressor as DPMixtureRegressor
-    from bmmjax.estimators.dynamic_clustering import DynamicClustering as DynamicClustering
-    from bmmjax.estimators.likelihood_ratio import likelihood_ratio_test as likelihood_ratio_test
-    from bmmjax.estimators.many import compare_models as compare_models
-    from bmmjax.estimators.many import fit_many as fit_many
-    from bmmjax.estimators.mixture_fits import MixtureFits as MixtureFits
-    from bmmjax.io.models import load as load
-    from bmmjax.io.models import save as save
-    from bmmjax.numerics.compilation import enable_compilation_cache as enable_compilation_cache
-    from bmmjax.scores.variants import score_variants as score_variants
-    from bmmjax.scores.words import score_words as score_words
+    from bmmjax._persistence.models import load as load
+    from bmmjax._persistence.models import save as save
+    from bmmjax._runtime.compilation import enable_compilation_cache as enable_compilation_cache
+    from bmmjax.betabinom.estimator import BetaBinomialMixture as BetaBinomialMixture
+    from bmmjax.betabinom.inference.likelihood_ratio import likelihood_ratio_test as likelihood_ratio_test
+    from bmmjax.betabinom.many import compare_models as compare_models
+    from bmmjax.betabinom.many import fit_many as fit_many
+    from bmmjax.betabinom.mixture_fits import MixtureFits as MixtureFits
+    from bmmjax.betabinom.scores.variants import score_variants as score_variants
+    from bmmjax.betabinom.scores.words import score_words as score_words
+    from bmmjax.classifier.estimator import DPMixtureClassifier as DPMixtureClassifier
+    from bmmjax.dynamic.estimator import DynamicClustering as DynamicClustering
+    from bmmjax.mixtures.estimator import DPMixture as DPMixture
+    from bmmjax.mixtures.regressor import DPMixtureRegressor as DPMixtureRegressor
 
 __version__ = "0.1.0"
 
 _SUBPACKAGES = ("betabinom", "dynamic", "mixtures", "partitions", "plots")
 _HOMES = {
-    "BetaBinomialMixture": "estimators.beta_binomial",
-    "DPMixture": "estimators.dp_mixture",
-    "DPMixtureClassifier": "estimators.dp_classifier",
-    "DPMixtureRegressor": "estimators.dp_regressor",
-    "DynamicClustering": "estimators.dynamic_clustering",
-    "MixtureFits": "estimators.mixture_fits",
-    "compare_models": "estimators.many",
-    "enable_compilation_cache": "numerics.compilation",
-    "fit_many": "estimators.many",
-    "likelihood_ratio_test": "estimators.likelihood_ratio",
-    "load": "io.models",
-    "save": "io.models",
-    "score_variants": "scores.variants",
-    "score_words": "scores.words",
+    "BetaBinomialMixture": "betabinom.estimator",
+    "DPMixture": "mixtures.estimator",
+    "DPMixtureClassifier": "classifier.estimator",
+    "DPMixtureRegressor": "mixtures.regressor",
+    "DynamicClustering": "dynamic.estimator",
+    "MixtureFits": "betabinom.mixture_fits",
+    "compare_models": "betabinom.many",
+    "enable_compilation_cache": "_runtime.compilation",
+    "fit_many": "betabinom.many",
+    "likelihood_ratio_test": "betabinom.inference.likelihood_ratio",
+    "load": "_persistence.models",
+    "save": "_persistence.models",
+    "score_variants": "betabinom.scores.variants",
+    "score_words": "betabinom.scores.words",
 }
 __all__ = [*_SUBPACKAGES, *_HOMES]
 

@@ -90,7 +90,9 @@ def finish(*processes):
 
 
 def save_often_and_die(after):
-    from bmmjax.runs import blocks, chains, checkpoints
+    from bmmjax._runtime import checkpoints
+    from bmmjax.betabinom.fitting import blocks
+    from bmmjax.mixtures import chains
 
     save, saves = checkpoints.Checkpoint.save, []
     chains._SECONDS_BETWEEN_SAVES = chains._WORK_FOR_EACH_SAVE = 0

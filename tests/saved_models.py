@@ -16,10 +16,10 @@ import optax
 import pandas as pd
 
 import bmmjax
-from bmmjax.io import stored_classes
-from bmmjax.io.models import FORMAT
+from bmmjax._persistence import stored_classes
+from bmmjax._persistence.models import FORMAT
 
-FOLDER = Path(__file__).parent / "io" / "saved"
+FOLDER = Path(__file__).parent / "_persistence" / "saved"
 BRIEF = {"n_components": 4, "max_components": 4, "n_chains": 2, "n_sweeps": 24, "max_sweeps": 24}
 
 H, N = np.array([0, 1, 0, 2, 17, 19, 18, 16, 1, 15]), np.array([20, 18, 22, 20, 20, 21, 20, 19, 25, 20])

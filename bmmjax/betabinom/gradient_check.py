@@ -11,9 +11,9 @@ from jax.scipy.special import gammaln
 from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
+from bmmjax._runtime.devices import double_precision
 from bmmjax.betabinom import likelihood
 from bmmjax.betabinom.likelihood import Params
-from bmmjax.numerics.runtime import double_precision
 
 # A fourth-order difference that looks only forward, so that it also works at a weight of 0.
 _STENCIL = np.array([-25, 48, -36, 16, -3]) / 12

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from bmmjax._numerics.arrays import fold, stage
 from bmmjax.betabinom.pmf import align, log_pmf_with_gradient
-from bmmjax.numerics.arrays import fold, stage
 
 
 class Params(NamedTuple):

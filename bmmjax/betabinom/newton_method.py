@@ -8,7 +8,7 @@ import optax
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from bmmjax.numerics.arrays import fold, select
+from bmmjax._numerics.arrays import fold, select
 
 _AT_BOUND = 1e-12
 _SUFFICIENT_DECREASE = 1e-4

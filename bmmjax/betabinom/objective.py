@@ -14,10 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from bmmjax._numerics.arrays import AnyArray, fold
+from bmmjax._numerics.special import log
 from bmmjax.betabinom import rising
 from bmmjax.betabinom.coordinates import Pads, Proportions, break_sticks, component_count, decode
-from bmmjax.numerics.arrays import AnyArray, fold
-from bmmjax.numerics.special import log
 
 
 class Strips(NamedTuple):

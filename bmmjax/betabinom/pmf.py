@@ -23,8 +23,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from bmmjax.numerics.compensated import cross_difference, subtract, widen
-from bmmjax.numerics.special import gamma_remainders, log, log_remainder
+from bmmjax._numerics.compensated import cross_difference, subtract, widen
+from bmmjax._numerics.special import gamma_remainders, log, log_remainder
 
 
 class LogPmf(NamedTuple):

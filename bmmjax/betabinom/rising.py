@@ -13,7 +13,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from bmmjax.numerics.special import SHIFT, log, log_remainder, shift_product, stirling_series
+from bmmjax._numerics.special import SHIFT, log, log_remainder, shift_product, stirling_series
 
 
 class Rising(NamedTuple):

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 import bmmjax
+from bmmjax._runtime.wording import counted
 from bmmjax.cli import context, options, outputs
 from bmmjax.cli.printing import print_columns, print_table, printable
-from bmmjax.estimators.wording import counted
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from bmmjax.estimators.dp_classifier import DPMixtureClassifier
+    from bmmjax.classifier.estimator import DPMixtureClassifier
 
 _MOST_CLASSES_PRINTED = 30
 
@@ -73,11 +73,11 @@ def classify(
     -o writes the new rows with their classes or, without --predict, the training rows with their
     leave-one-out predictions.
     """
-    from bmmjax.estimators.dp_classifier import DPMixtureClassifier
-    from bmmjax.io.feature_tables import read_features
-    from bmmjax.io.files import split_sheet
-    from bmmjax.io.new_rows import read_model_rows
-    from bmmjax.io.tables import write_table
+    from bmmjax.classifier.estimator import DPMixtureClassifier
+    from bmmjax.cli.readers.feature_tables import read_features
+    from bmmjax.cli.readers.files import split_sheet
+    from bmmjax.cli.readers.new_rows import read_model_rows
+    from bmmjax.cli.readers.tables import write_table
 
     wanted = options.column_names(columns, further)
     if label in wanted:

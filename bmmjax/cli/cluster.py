@@ -5,9 +5,9 @@ from typing import Annotated
 import typer
 
 import bmmjax
+from bmmjax._runtime.wording import counted
 from bmmjax.cli import context, options, outputs
 from bmmjax.cli.printing import print_columns, print_table, printable
-from bmmjax.estimators.wording import counted
 
 
 def cluster(
@@ -32,9 +32,9 @@ def cluster(
     """Cluster the rows of a table with a Dirichlet-process mixture."""
     import pandas as pd
 
-    from bmmjax.estimators.dp_mixture import DPMixture
-    from bmmjax.io.feature_tables import read_features
-    from bmmjax.io.tables import write_table
+    from bmmjax.cli.readers.feature_tables import read_features
+    from bmmjax.cli.readers.tables import write_table
+    from bmmjax.mixtures.estimator import DPMixture
 
     wanted = options.column_names(columns, further)
     outputs.check_outputs([file], output=output, save=save, plot=plot)

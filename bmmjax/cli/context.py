@@ -10,8 +10,8 @@ until_the_end = contextlib.ExitStack()
 
 def start_jax(device: str | None) -> None:
     """Choose the device, and turn the compilation cache on. A command works without a cache, too."""
-    from bmmjax.numerics.compilation import enable_compilation_cache
-    from bmmjax.numerics.devices import using
+    from bmmjax._runtime.compilation import enable_compilation_cache
+    from bmmjax._runtime.devices import using
 
     with contextlib.suppress(OSError):
         enable_compilation_cache()

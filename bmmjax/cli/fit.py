@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 import bmmjax
+from bmmjax._runtime.wording import counted
 from bmmjax.cli import context, options, outputs
 from bmmjax.cli.printing import print_table
-from bmmjax.estimators.wording import counted
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from bmmjax.estimators.mixture_fits import MixtureFits
-    from bmmjax.io.count_tables import CountTable
+    from bmmjax.betabinom.mixture_fits import MixtureFits
+    from bmmjax.cli.readers.count_tables import CountTable
 
 
 def _headline(fits: "MixtureFits", is_chosen: bool) -> str:
@@ -106,10 +106,10 @@ def fit(
     top: options.Top = 20,
 ) -> None:
     """Fit a beta-binomial mixture to successes out of trials."""
-    from bmmjax.estimators.count_options import MAX_COMPONENTS
-    from bmmjax.io.count_tables import read_counts
-    from bmmjax.io.tables import write_table
-    from bmmjax.numerics.checks import proportion, whole_number
+    from bmmjax._runtime.options import proportion, whole_number
+    from bmmjax.betabinom.count_options import MAX_COMPONENTS
+    from bmmjax.cli.readers.count_tables import read_counts
+    from bmmjax.cli.readers.tables import write_table
 
     size = int(components) if components.isdecimal() else components
     if size != "auto":

@@ -6,7 +6,7 @@ import signal
 import socket
 import threading
 
-from bmmjax.runs.drafts import abandon_drafts
+from bmmjax._runtime.atomic_files import abandon_drafts
 
 _SHOW_CURSOR = b"\x1b[?25h\n"  # a progress bar hides it
 

@@ -21,8 +21,8 @@ def check_outputs(
 
     `new_folder` is one that the command will make first.
     """
-    from bmmjax.io.files import check_output
-    from bmmjax.io.tables import check_table_name
+    from bmmjax.cli.readers.files import check_output
+    from bmmjax.cli.readers.tables import check_table_name
 
     options: dict[Path, str] = {}
     for option, path in {**tables, "save": save, "plot": plot}.items():
@@ -41,7 +41,7 @@ def check_outputs(
 def save_model(model: Any, path: Path | None, **columns: str | None) -> None:
     """For --save. `columns` are the names that `predict` will look for, as in group="site"."""
     if path is not None:
-        from bmmjax.io.models import write_model
+        from bmmjax._persistence.models import write_model
 
         write_model(model, path, {role: name for role, name in columns.items() if name is not None})
 

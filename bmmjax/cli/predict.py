@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
+from bmmjax._runtime.wording import counted
 from bmmjax.cli import context, options, outputs
 from bmmjax.cli.printing import print_table, printable
-from bmmjax.estimators.wording import counted
 
 _COLUMNS_PRINTED = 4
 
@@ -39,11 +39,11 @@ def predict(
     top: options.Top = 20,
 ) -> None:
     """Apply a saved model to the rows of a table."""
+    from bmmjax._persistence.models import read_model
+    from bmmjax._persistence.stored_classes import name_of
+    from bmmjax._runtime.options import proportion
+    from bmmjax.cli.readers.tables import write_table
     from bmmjax.cli.uses import USES, Request
-    from bmmjax.io.models import read_model
-    from bmmjax.io.stored_classes import name_of
-    from bmmjax.io.tables import write_table
-    from bmmjax.numerics.checks import proportion
 
     proportion(level, "--level")
     names = options.column_names(columns, further)

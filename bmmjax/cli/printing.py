@@ -6,7 +6,7 @@ from math import nan
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bmmjax.estimators.wording import counted, spelled_out
+from bmmjax._runtime.wording import counted, spelled_out
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 import bmmjax
+from bmmjax._runtime.wording import counted
 from bmmjax.cli import context, options, outputs
 from bmmjax.cli.printing import print_columns, print_table, printable
-from bmmjax.estimators.wording import counted
 
 if TYPE_CHECKING:
-    from bmmjax.estimators.dynamic_clustering import DynamicClustering
+    from bmmjax.dynamic.estimator import DynamicClustering
 
 
 def _period(text: str | None) -> str | float | None:
@@ -86,10 +86,10 @@ def track(
     top: options.Top = 40,
 ) -> None:
     """Cluster subjects over time, from a long table."""
-    from bmmjax.estimators.dynamic_clustering import DynamicClustering
-    from bmmjax.estimators.panel_input import Layout
-    from bmmjax.io.panels import read_panel
-    from bmmjax.io.tables import write_table
+    from bmmjax.cli.readers.panels import read_panel
+    from bmmjax.cli.readers.tables import write_table
+    from bmmjax.dynamic.estimator import DynamicClustering
+    from bmmjax.dynamic.inputs import Layout
 
     wanted, layout = options.column_names(columns, further), Layout(subject, time, _period(period), repeats)
     outputs.check_outputs([file], output=output, save=save, plot=plot)

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from bmmjax.betabinom.mixture_fits import component_table
 from bmmjax.cli.classify import classify_rows
 from bmmjax.cli.context import naming
-from bmmjax.estimators.mixture_fits import component_table
-from bmmjax.io.cells import to_labels
-from bmmjax.io.count_tables import CountTable, read_counts
-from bmmjax.io.feature_tables import FeatureTable
-from bmmjax.io.new_rows import match_levels, read_model_columns, read_model_rows
-from bmmjax.io.panels import read_keys
-from bmmjax.io.tables import Table
+from bmmjax.cli.readers.cells import to_labels
+from bmmjax.cli.readers.count_tables import CountTable, read_counts
+from bmmjax.cli.readers.feature_tables import FeatureTable
+from bmmjax.cli.readers.new_rows import match_levels, read_model_columns, read_model_rows
+from bmmjax.cli.readers.panels import read_keys
+from bmmjax.cli.readers.tables import Table
 
 Answer = tuple[Table, pd.DataFrame]
 """The rows that were read, and one row of results for each."""

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import bmmjax
+from bmmjax._runtime.wording import counted
 from bmmjax.cli import context, options, outputs
 from bmmjax.cli.printing import print_table, printable
-from bmmjax.estimators.wording import counted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -55,10 +55,10 @@ def variants(
     top: options.Top = 20,
 ) -> None:
     """Screen single-cell variants for those that mark clones."""
-    from bmmjax.io import alleles
-    from bmmjax.io.files import check_output_folder
-    from bmmjax.io.tables import write_table
-    from bmmjax.scores.variants import score_variants
+    from bmmjax.betabinom.scores.variants import score_variants
+    from bmmjax.cli.readers import alleles
+    from bmmjax.cli.readers.files import check_output_folder
+    from bmmjax.cli.readers.tables import write_table
 
     if ad.is_dir() == (dp is not None):
         raise ValueError(

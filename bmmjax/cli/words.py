@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 import typer
 
 import bmmjax
+from bmmjax._runtime.wording import counted
 from bmmjax.cli import context, options, outputs
 from bmmjax.cli.printing import print_table
-from bmmjax.estimators.wording import counted
 
 Score = Literal["mixture", "burstiness", "bayesian_mixture", "residual_idf", "idf"]
 
@@ -42,10 +42,10 @@ def words(
     top: options.Top = 20,
 ) -> None:
     """Score every word of a corpus by how informative it is."""
-    from bmmjax.io import corpora
-    from bmmjax.io.matrices import is_matrix_file
-    from bmmjax.io.tables import write_table
-    from bmmjax.scores.words import word_table
+    from bmmjax.betabinom.scores.words import word_table
+    from bmmjax.cli.readers import corpora
+    from bmmjax.cli.readers.matrices import is_matrix_file
+    from bmmjax.cli.readers.tables import write_table
 
     companions = [file for file in (vocabulary, doc_lengths) if file is not None]
     if companions and not is_matrix_file(path):

@@ -13,6 +13,12 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import NDArray
 
+from bmmjax._numerics import shards
+from bmmjax._numerics.arrays import select
+from bmmjax._numerics.noise import Noise
+from bmmjax._numerics.triangular import SMALL_STACK
+from bmmjax._runtime.compilation import SHORT_LOOP_OPTIONS
+from bmmjax._runtime.devices import current_device
 from bmmjax.dynamic import paths
 from bmmjax.dynamic.lanes import map_lanes
 from bmmjax.dynamic.links import NO_LABEL, Linked
@@ -25,12 +31,6 @@ from bmmjax.mixtures.kernels.base import Arrays, Block, Kernel
 from bmmjax.mixtures.partition import Partition, count_rows, summarise
 from bmmjax.mixtures.rows import Rows
 from bmmjax.mixtures.split_merge import split_merge
-from bmmjax.numerics import shards
-from bmmjax.numerics.arrays import select
-from bmmjax.numerics.compilation import SHORT_LOOP_OPTIONS
-from bmmjax.numerics.devices import current_device
-from bmmjax.numerics.noise import Noise
-from bmmjax.numerics.triangular import SMALL_STACK
 
 _HELD_SWEEPS = 40
 _VISITS_AT_ONCE, _ACCELERATOR_VISITS = 4096, 2**20

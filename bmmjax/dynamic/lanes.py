@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bmmjax.numerics.noise import Noise
+from bmmjax._numerics.noise import Noise
 
 
 class _Rationed(Noise):

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from bmmjax._numerics.arrays import AnyArray
+from bmmjax._numerics.shapes import bucket
 from bmmjax.mixtures.kernels.base import Block
 from bmmjax.mixtures.rows import make_rows
-from bmmjax.numerics.arrays import AnyArray
-from bmmjax.numerics.shapes import bucket
 
 
 class Panel(NamedTuple):

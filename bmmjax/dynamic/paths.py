@@ -12,9 +12,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bmmjax.numerics.arrays import fold, stage
-from bmmjax.numerics.noise import pick
-from bmmjax.numerics.special import log
+from bmmjax._numerics.arrays import fold, stage
+from bmmjax._numerics.noise import pick
+from bmmjax._numerics.special import log
 
 
 def _transitions(log_weights: Array) -> Array:

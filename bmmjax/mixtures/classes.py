@@ -11,6 +11,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bmmjax._numerics.arrays import select, stage
+from bmmjax._numerics.noise import Noise, categorical
+from bmmjax._runtime.compilation import QUICK_COMPILE_OPTIONS
 from bmmjax.mixtures.gibbs import Parameters, Sampler, State, by_completeness
 from bmmjax.mixtures.kernels.base import Arrays, Kernel
 from bmmjax.mixtures.partition import Partition
@@ -18,9 +21,6 @@ from bmmjax.mixtures.priors.base import Weights, log_dirichlet_multinomial, samp
 from bmmjax.mixtures.priors.dirichlet import DirichletProcess
 from bmmjax.mixtures.rows import Rows
 from bmmjax.mixtures.sites import sample_log_gamma
-from bmmjax.numerics.arrays import select, stage
-from bmmjax.numerics.compilation import QUICK_COMPILE_OPTIONS
-from bmmjax.numerics.noise import Noise, categorical
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,16 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from bmmjax._numerics import shards
+from bmmjax._numerics.arrays import AnyArray, select
+from bmmjax._numerics.noise import Noise, categorical
+from bmmjax._runtime.compilation import SHORT_LOOP_OPTIONS
 from bmmjax.mixtures.kernels.base import Arrays, Kernel
 from bmmjax.mixtures.partition import Partition, regroup, summarise
 from bmmjax.mixtures.priors.base import WeightPrior
 from bmmjax.mixtures.rows import Rows
 from bmmjax.mixtures.split_merge import split_merge
 from bmmjax.mixtures.warm_up import merge_duplicates
-from bmmjax.numerics import shards
-from bmmjax.numerics.arrays import AnyArray, select
-from bmmjax.numerics.compilation import SHORT_LOOP_OPTIONS
-from bmmjax.numerics.noise import Noise, categorical
 
 Result = TypeVar("Result")
 

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bmmjax._numerics import shards
 from bmmjax.mixtures.kernels.base import Kernel
 from bmmjax.mixtures.rows import Rows
-from bmmjax.numerics import shards
 
 
 class Partition(NamedTuple):

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from bmmjax._numerics.arrays import AnyArray
+from bmmjax._numerics.shapes import bucket
+from bmmjax._runtime.devices import local_devices, on_accelerator
 from bmmjax.mixtures.kernels.base import Block
-from bmmjax.numerics.arrays import AnyArray
-from bmmjax.numerics.devices import on_accelerator, own_devices
-from bmmjax.numerics.shapes import bucket
 
 BLOCK = 1024
 _ACCELERATOR_CELLS = 2**26
@@ -37,7 +37,7 @@ def _longest_block(cells_a_row: int) -> int:
 
 def _shape(n_rows: int, cells_a_row: int) -> tuple[int, int]:
     """Blocks and rows a block. Tables of about one size get one shape, and so one compiled program."""
-    n_devices = len(own_devices())
+    n_devices = len(local_devices())
     each, longest = -(-n_rows // n_devices), _longest_block(cells_a_row)
     if each <= longest:
         return n_devices, bucket(each, 16 if each <= 16 else 256)

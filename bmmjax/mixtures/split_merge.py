@@ -12,14 +12,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bmmjax._numerics import shards
+from bmmjax._numerics.arrays import fold, stage
+from bmmjax._numerics.noise import Noise
+from bmmjax._numerics.special import log
 from bmmjax.mixtures.kernels.base import Arrays, Block
 from bmmjax.mixtures.partition import Partition, count_rows, regroup, sum_rows
 from bmmjax.mixtures.priors.base import Proposals, WeightPrior
 from bmmjax.mixtures.rows import BLOCK, Rows
-from bmmjax.numerics import shards
-from bmmjax.numerics.arrays import fold, stage
-from bmmjax.numerics.noise import Noise
-from bmmjax.numerics.special import log
 
 _EM_STEPS = 3
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from bmmjax.numerics.shapes import spans
+from bmmjax._numerics.shapes import spans
 from bmmjax.partitions.incidence import build_incidence
 from bmmjax.partitions.labels import check_same_items, chunks, read_draws, read_labels
 from bmmjax.partitions.losses import ordered_pairs

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from bmmjax.numerics.shapes import spans
+from bmmjax._numerics.shapes import spans
 
 _CHUNK_ENTRIES = 2**19
 

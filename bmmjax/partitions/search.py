@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from bmmjax.numerics.checks import make_seed, whole_number
+from bmmjax._runtime.options import make_seed, whole_number
 from bmmjax.partitions.border_moves import random_push, shift_border
 from bmmjax.partitions.cluster_moves import merge_pairs, random_merge, random_split, recombine, split_clusters
 from bmmjax.partitions.item_moves import move_items

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.special import betaincinv
 from sklearn.utils.validation import check_is_fitted
 
-from bmmjax.numerics.checks import whole_number
+from bmmjax._runtime.options import whole_number
 from bmmjax.plots import style
 from bmmjax.plots.columns import check_columns, most_telling, numbers_of, span, table_of, title_of
 

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
-from bmmjax.estimators.table_encoding import as_numbers
+from bmmjax._tables.encoding import as_numbers
 
 
 def table_of(model: Any, X: Any, first: int = 0) -> pd.DataFrame:

@@ -11,10 +11,10 @@ from scipy.special import betaincinv, ndtri
 from sklearn.utils.validation import check_is_fitted
 
 from bmmjax.betabinom.cells import Cells
+from bmmjax.betabinom.count_input import one_series
+from bmmjax.betabinom.estimator import BetaBinomialMixture
+from bmmjax.betabinom.mixture_fits import MixtureFits
 from bmmjax.betabinom.simulation import draw_counts
-from bmmjax.estimators.beta_binomial import BetaBinomialMixture
-from bmmjax.estimators.count_input import one_series
-from bmmjax.estimators.mixture_fits import MixtureFits
 from bmmjax.plots import style
 
 _SIMULATED = 400_000

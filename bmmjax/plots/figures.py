@@ -10,8 +10,8 @@ from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from bmmjax._runtime.atomic_files import replacing
 from bmmjax.plots.style import SIZE
-from bmmjax.runs.drafts import replacing
 
 # matplotlib's own font has no Chinese, Japanese or Korean.
 _WIDE_FONTS = ("Noto Sans CJK JP", "Microsoft YaHei", "Malgun Gothic", "Hiragino Sans", "Arial Unicode MS")

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 from bmmjax import partitions
-from bmmjax.estimators.count_checks import as_column
-from bmmjax.numerics.checks import choice, proportion
+from bmmjax._runtime.options import choice, proportion
+from bmmjax.betabinom.count_checks import as_column
 from bmmjax.plots import style
 from bmmjax.plots.columns import check_columns, most_telling, numbers_of, span, table_of, title_of
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from bmmjax.numerics.checks import choice, whole_number
+from bmmjax._runtime.options import choice, whole_number
 from bmmjax.plots import style
 
 _SCORES = {

@@ -9,7 +9,7 @@ from matplotlib.legend import Legend
 from matplotlib.ticker import FuncFormatter, NullFormatter
 from numpy.typing import NDArray
 
-from bmmjax.estimators.wording import spelled_out
+from bmmjax._runtime.wording import spelled_out
 
 # Okabe and Ito's palette, with the pairs that are easiest to tell apart first and a darker yellow. Further
 # groups take colours from Paul Tol's.

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
+from bmmjax._runtime.devices import double_precision
 from bmmjax.betabinom import Params, coordinates, log_likelihood
 from bmmjax.betabinom.cells import listed_block, merge, summarise
+from bmmjax.betabinom.fitting.lanes import cut_strips, take, upload
 from bmmjax.betabinom.objective import Batch, evaluate
-from bmmjax.numerics.runtime import double_precision
-from bmmjax.runs.lanes import cut_strips, take, upload
 
 LANES, PROBLEMS, K = 32, 8, 3
 N = np.array([1, 2, 7, 12, 12, 40, 300, 300, 5000, 9])

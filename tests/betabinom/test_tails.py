@@ -4,7 +4,7 @@ import pytest
 from references import exact_log_pmf
 from scipy import stats
 
-from bmmjax.betabinom import tails
+from bmmjax.betabinom.inference import tails
 
 
 @pytest.mark.parametrize("n", [1, 12, 300])

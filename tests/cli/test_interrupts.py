@@ -8,7 +8,7 @@ import pytest
 BUSY_WRITER = """
 import hashlib, pathlib, signal, sys
 from bmmjax.cli.interrupts import end_promptly
-from bmmjax.runs.drafts import replacing
+from bmmjax._runtime.atomic_files import replacing
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 end_promptly()

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
+from bmmjax._runtime.compilation import SHORT_LOOP_OPTIONS
+from bmmjax._runtime.devices import double_precision
 from bmmjax.dynamic import Telescopic, gibbs
 from bmmjax.dynamic.panel import make_panel
 from bmmjax.mixtures import KnownVarianceNormal
-from bmmjax.numerics.compilation import SHORT_LOOP_OPTIONS
-from bmmjax.numerics.runtime import double_precision
 
 GAMMA, ALPHA, K = 1.5, 0.8, 4
 X = np.array([[-1.0, -0.6, 0.9], [-0.7, 0.2, 1.1], [0.5, -0.3, -0.4], [0.9, 1.0, -0.2]])

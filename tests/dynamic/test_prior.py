@@ -8,9 +8,9 @@ import pytest
 from numpyro.infer import Predictive
 from scipy import stats
 
+from bmmjax._runtime.devices import double_precision
 from bmmjax.dynamic import Telescopic, telescopic_model, tie_probabilities
 from bmmjax.mixtures import KnownVarianceNormal
-from bmmjax.numerics.runtime import double_precision
 
 GAMMA, ALPHA, K = 1.5, 0.7, 6
 

@@ -11,13 +11,13 @@ from numpyro.infer import MCMC, NUTS, Predictive
 from scipy import stats
 
 from bmmjax import mixtures
+from bmmjax._numerics.noise import Noise
+from bmmjax._runtime.compilation import SHORT_LOOP_OPTIONS
+from bmmjax._runtime.devices import double_precision
 from bmmjax.dynamic import Gibbs, Telescopic, gibbs, paths, telescopic_model
 from bmmjax.dynamic.panel import make_panel, visits_made
 from bmmjax.mixtures.gibbs import Parameters
 from bmmjax.mixtures.models import as_sites
-from bmmjax.numerics.compilation import SHORT_LOOP_OPTIONS
-from bmmjax.numerics.noise import Noise
-from bmmjax.numerics.runtime import double_precision
 
 SUBJECTS, TIMES, K = 4, 3, 4
 KERNELS = {

@@ -7,10 +7,10 @@ import pytest
 from scipy import special, stats
 
 from bmmjax import mixtures
+from bmmjax._numerics.noise import Noise
+from bmmjax._runtime.devices import double_precision
 from bmmjax.mixtures import gibbs
 from bmmjax.mixtures.rows import make_rows
-from bmmjax.numerics.noise import Noise
-from bmmjax.numerics.runtime import double_precision
 
 X = np.array([[-1.3, -0.9], [-1.0, -1.2], [-0.2, 0.4], [0.1, 0.1], [0.9, 1.3], [1.4, 0.8], [1.1, -1.0]])
 NO_GROUPS, GROUPS = np.zeros(7, int), np.array([0, 1, 0, 1, 1, 1, 0])

@@ -9,11 +9,11 @@ from numpyro.infer import MCMC, Predictive
 from scipy import special, stats
 
 from bmmjax import mixtures
+from bmmjax._numerics.noise import Noise
+from bmmjax._runtime.devices import double_precision
 from bmmjax.mixtures import gibbs, mixture_model
 from bmmjax.mixtures.models import as_sites
 from bmmjax.mixtures.rows import make_rows
-from bmmjax.numerics.noise import Noise
-from bmmjax.numerics.runtime import double_precision
 
 ROWS, K = 6, 4
 GROUPS = np.array([0, 0, 0, 1, 1, 1])

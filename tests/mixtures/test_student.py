@@ -7,9 +7,9 @@ from numpyro.infer import MCMC
 from scipy import stats
 
 from bmmjax import mixtures
+from bmmjax._numerics.noise import Noise
+from bmmjax._runtime.devices import double_precision
 from bmmjax.mixtures.kernels.base import Block
-from bmmjax.numerics.noise import Noise
-from bmmjax.numerics.runtime import double_precision
 
 X = np.array(
     [[0.3, -1.0, 0.2], [40.0, 2.0, -3.0], [np.nan, 0.5, 7.0], [1.0, np.nan, np.nan], [1e12, np.nan, 0.0]]

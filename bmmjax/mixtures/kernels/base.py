@@ -15,8 +15,8 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from bmmjax.numerics.arrays import stage
-from bmmjax.numerics.noise import Noise
+from bmmjax._numerics.arrays import stage
+from bmmjax._numerics.noise import Noise
 
 Arrays: TypeAlias = dict[str, Array]
 

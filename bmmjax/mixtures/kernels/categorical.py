@@ -11,9 +11,9 @@ from jax import Array
 from jax.scipy.special import gammaln
 from numpy.typing import NDArray
 
+from bmmjax._numerics.noise import Noise
 from bmmjax.mixtures.kernels.base import Arrays, Block, Kernel
 from bmmjax.mixtures.sites import sample_log_gamma
-from bmmjax.numerics.noise import Noise
 
 _SPREAD = 2.0
 

@@ -11,12 +11,12 @@ import numpyro.distributions as dist
 from jax import Array, lax
 from jax.scipy.special import gammaln
 
+from bmmjax._numerics.arrays import stage
+from bmmjax._numerics.noise import Noise
+from bmmjax._numerics.special import log
+from bmmjax._numerics.triangular import cholesky, gram, invert_lower, log_diagonal, solve_lower, transform
 from bmmjax.mixtures.kernels import marginals, wishart
 from bmmjax.mixtures.kernels.base import Arrays, Block, NumericKernel, Student
-from bmmjax.numerics.arrays import stage
-from bmmjax.numerics.noise import Noise
-from bmmjax.numerics.special import log
-from bmmjax.numerics.triangular import cholesky, gram, invert_lower, log_diagonal, solve_lower, transform
 
 _LOG_2PI = math.log(2 * math.pi)
 

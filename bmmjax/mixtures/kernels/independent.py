@@ -10,10 +10,10 @@ import numpyro.distributions as dist
 from jax import Array, lax
 from jax.scipy.special import gammaln
 
+from bmmjax._numerics.noise import Noise
+from bmmjax._numerics.special import log
 from bmmjax.mixtures.kernels import wishart
 from bmmjax.mixtures.kernels.base import Arrays, Block, NumericKernel, Student
-from bmmjax.numerics.noise import Noise
-from bmmjax.numerics.special import log
 
 
 @dataclasses.dataclass(frozen=True)

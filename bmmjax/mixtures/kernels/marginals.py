@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bmmjax.numerics.arrays import stage
-from bmmjax.numerics.special import log
-from bmmjax.numerics.triangular import cholesky, gram, invert_lower, log_diagonal, transform
+from bmmjax._numerics.arrays import stage
+from bmmjax._numerics.special import log
+from bmmjax._numerics.triangular import cholesky, gram, invert_lower, log_diagonal, transform
 
 
 class Normals(NamedTuple):

@@ -11,8 +11,8 @@ import numpyro
 from jax import Array
 from numpy.typing import NDArray
 
+from bmmjax._numerics.noise import Noise
 from bmmjax.mixtures.kernels.base import Arrays, Block, Kernel, Student
-from bmmjax.numerics.noise import Noise
 
 
 class _Statistics:

@@ -21,14 +21,14 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.scipy.special import gammaln
 
+from bmmjax._numerics import shards
+from bmmjax._numerics.arrays import stage
+from bmmjax._numerics.noise import Noise
+from bmmjax._numerics.special import log
+from bmmjax._numerics.triangular import log_diagonal
 from bmmjax.mixtures.kernels.base import Arrays, Block, NumericKernel
 from bmmjax.mixtures.kernels.full import FullNormal
 from bmmjax.mixtures.kernels.independent import DiagonalNormal
-from bmmjax.numerics import shards
-from bmmjax.numerics.arrays import stage
-from bmmjax.numerics.noise import Noise
-from bmmjax.numerics.special import log
-from bmmjax.numerics.triangular import log_diagonal
 
 # ln(τ − ½) ~ N(ln 20, 1.5²), which leaves room for Cauchy tails and for normal ones.
 _LEAST_DF, _TYPICAL_DF, _DF_SPREAD = 0.5, 20.0, 1.5

@@ -15,8 +15,8 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.scipy.special import gammaln
 
-from bmmjax.numerics.noise import Noise
-from bmmjax.numerics.triangular import cholesky, invert_lower
+from bmmjax._numerics.noise import Noise
+from bmmjax._numerics.triangular import cholesky, invert_lower
 
 _DF_SPREAD = 1.5
 

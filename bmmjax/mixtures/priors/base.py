@@ -11,8 +11,8 @@ import numpyro.distributions as dist
 from jax import Array, lax
 from jax.scipy.special import gammaln
 
+from bmmjax._numerics.noise import Noise
 from bmmjax.mixtures.kernels.base import Arrays
-from bmmjax.numerics.noise import Noise
 
 ABSENT = -1e30
 """The log-weight of a component that does not exist. Unlike −inf, it survives arithmetic."""

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import gammaln, logsumexp
 
+from bmmjax._numerics.noise import Noise, categorical
 from bmmjax.mixtures.kernels.base import Arrays
 from bmmjax.mixtures.priors import base
 from bmmjax.mixtures.priors.base import ABSENT, WeightPrior, Weights
 from bmmjax.mixtures.sites import sample_log_gamma
-from bmmjax.numerics.noise import Noise, categorical
 
 
 @dataclasses.dataclass(frozen=True)

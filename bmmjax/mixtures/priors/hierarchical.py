@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import gammaln, logsumexp
 
+from bmmjax._numerics import shards
+from bmmjax._numerics.noise import Noise
 from bmmjax.mixtures.kernels.base import Arrays
 from bmmjax.mixtures.priors import base
 from bmmjax.mixtures.priors.base import Proposals, WeightPrior, Weights
 from bmmjax.mixtures.sites import sample_log_gamma
-from bmmjax.numerics import shards
-from bmmjax.numerics.noise import Noise
 
 
 def log_rising_from_log(log_x: Array, count: Array) -> Array:

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from bmmjax._numerics.noise import Noise
 from bmmjax.mixtures.kernels.base import Arrays
 from bmmjax.mixtures.priors import base
 from bmmjax.mixtures.priors.base import Proposals, Weights
 from bmmjax.mixtures.sites import sample_log_gamma
-from bmmjax.numerics.noise import Noise
 
 
 def _break_sticks(log_gammas: Array) -> Array:

@@ -1,0 +1,1 @@
+"""Special functions, random draws, triangular algebra and array helpers."""

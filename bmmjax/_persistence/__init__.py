@@ -1,0 +1,1 @@
+"""The archive format of saved models, and its migrations."""

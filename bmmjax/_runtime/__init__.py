@@ -1,0 +1,1 @@
+"""Devices, processes, threads, progress, checkpoints and the compilation cache."""

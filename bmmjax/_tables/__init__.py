@@ -1,0 +1,1 @@
+"""Data frames to arrays and back, for every estimator."""

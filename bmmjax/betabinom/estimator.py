@@ -1,0 +1,246 @@
+"""The estimator for one series of counts."""
+
+import functools
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import ndtri
+from sklearn.utils.validation import check_is_fitted
+
+from bmmjax._runtime.devices import device_name, on_device
+from bmmjax._runtime.options import make_seed, proportion, whole_number
+from bmmjax._runtime.wording import counted
+from bmmjax._tables.base_estimator import FittedRepr
+from bmmjax._tables.row_labels import row_namer
+from bmmjax.betabinom import count_checks as checks
+from bmmjax.betabinom import count_options as options
+from bmmjax.betabinom.count_input import NamedSeries, one_series
+from bmmjax.betabinom.inference import observations, uncertainty
+from bmmjax.betabinom.inference.population import Population, with_strangers
+from bmmjax.betabinom.many import fit_best
+from bmmjax.betabinom.results import Components
+from bmmjax.betabinom.simulation import draw_counts
+
+
+def _row_labels(h: Any) -> pd.Index | None:
+    return h.index if isinstance(h, pd.Series | pd.DataFrame) else None
+
+
+@on_device
+class BetaBinomialMixture(FittedRepr):
+    """A mixture of beta-binomials for h successes in n trials, fitted by maximum likelihood.
+
+    p(h | n) = Σ_k w_k BetaBinomial(h | n, α_k, β_k)
+
+    Args:
+        n_components: K, from 1 to 16, or "auto" for the model with the lowest BIC.
+        family: "beta-binomial", or "binomial" for components without overdispersion. With "auto", the
+            first also considers its binomial special cases.
+        max_components: the largest K that "auto" tries.
+        optimizer: any optax optimiser. The default is `betabinom.newton()`. A pickled or saved model
+            keeps its fit but not its optimiser.
+        n_starts: starting points for each way of adding a component. The default suits the data.
+        max_iter: steps from one start: by default 300, or 5,000 with an `optimizer`.
+        tol: stop when a Newton step would gain less than this many nats.
+        random_state: the seed of the random starts, and of everything that is simulated later.
+        progress: show a progress bar. By default it is shown on a terminal and in a notebook.
+        device: such as "cpu", "gpu" or "gpu:1". By default JAX chooses.
+
+    `predict_proba`, `shrink`, `prob_above` and `tail_probabilities` average over the posterior of the
+    parameters under a weak prior. The first call of any of them draws that posterior.
+
+    Attributes:
+        weights_, mean_, overdispersion_, alpha_, beta_: (K,) arrays in the order of the means, always
+            finite. The overdispersion is 1 / (1 + α + β).
+        boundary_: for each component "interior", "binomial", "zero", "all", "empty" or "single".
+        log_likelihood_: at these parameters, binomial coefficients included.
+        n_components_, family_: the model, which "auto" chooses.
+        converged_, n_iter_, n_observations_: the last counts the rows that have trials, by weight.
+
+    >>> model = BetaBinomialMixture(n_components=2).fit([0, 1, 0, 2, 17, 19, 18, 16], 20)
+    >>> model.weights_.round(2).tolist(), model.mean_.round(2).tolist()
+    ([0.5, 0.5], [0.04, 0.87])
+
+    Reference: J. D. M. Rennie, "A Bayesian 2-Mixture Model" (2005).
+    """
+
+    def __init__(
+        self,
+        n_components: int | str = 2,
+        *,
+        family: str = "beta-binomial",
+        max_components: int = 3,
+        optimizer: Any = None,
+        n_starts: int | None = None,
+        max_iter: int | None = None,
+        tol: float | None = None,
+        random_state: Any = 0,
+        progress: bool | None = None,
+        device: Any = None,
+    ) -> None:
+        self.n_components = n_components
+        self.family = family
+        self.max_components = max_components
+        self.optimizer = optimizer
+        self.n_starts = n_starts
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.progress = progress
+        self.device = device_name(device)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # An optax optimiser is a pair of closures, which pickle cannot store.
+        return {**super().__getstate__(), "optimizer": None}
+
+    def fit(self, h: Any, n: Any, sample_weight: Any = None) -> Self:
+        """Fit to `h` successes in `n` trials. A row with `sample_weight` 3 counts as three rows."""
+        models = options.candidate_models(self.n_components, self.family, self.max_components)
+        settings = options.make_settings(
+            self.random_state, self.progress, self.optimizer, self.n_starts, self.max_iter, self.tol
+        )
+        series = one_series(h, n, sample_weight)
+        fits = fit_best(NamedSeries(series, None), models, settings)
+        self.weights_, self.mean_, self.overdispersion_ = (
+            fits.weights[0],
+            fits.mean[0],
+            fits.overdispersion[0],
+        )
+        self.alpha_, self.beta_, self.boundary_ = fits.alpha[0], fits.beta[0], fits.boundary[0]
+        self.n_components_, self.family_ = int(fits.n_components[0]), str(fits.family[0])
+        self.log_likelihood_, self.n_observations_ = (
+            float(fits.log_likelihood[0]),
+            float(fits.n_observations[0]),
+        )
+        self.converged_, self.n_iter_ = bool(fits.converged[0]), int(fits.n_iter[0])
+        self._fits = fits
+        self._series = uncertainty.FittedSeries(
+            series.cells,
+            # Where BIC chose binomials, the data still leave room for some overdispersion.
+            options.make_model(self.n_components_, self.family),
+            Components(fits.weights, fits.alpha, fits.beta),
+            self.boundary_,
+            self.log_likelihood_,
+            settings.seed,
+        )
+        self._posterior: Population | None = None
+        return self
+
+    def _headline(self) -> str:
+        components = counted(self.n_components_, f"{self.family_} component")
+        return f"{components} for {counted(self.n_observations_, 'observation')}"
+
+    def summary(self) -> pd.DataFrame:
+        """One row a component."""
+        check_is_fitted(self)
+        return self._fits.components(0)
+
+    def confidence_intervals(self, level: float = 0.95) -> pd.DataFrame:
+        """Profile-likelihood intervals for each component's weight, mean and overdispersion.
+
+        The frame is indexed by component and parameter, and has `estimate`, `low`, `high` and
+        `standard_error`. A parameter that the data do not identify gets the whole range from 0 to 1.
+        Standard errors are NaN unless every component is interior and needed.
+        """
+        check_is_fitted(self)
+        if proportion(level, "level") <= 0.1:
+            raise ValueError(
+                f"level is {level!r}, which looks like an error rate. Give the coverage, such as 0.95."
+            )
+        intervals = uncertainty.parameter_intervals(self._series, level)
+        columns = {
+            "estimate": np.array([self.weights_, self.mean_, self.overdispersion_]),
+            **intervals._asdict(),
+        }
+        index = pd.MultiIndex.from_product(
+            [self.summary().index, ["weight", "mean", "overdispersion"]], names=["component", "parameter"]
+        )
+        return pd.DataFrame({name: values.T.ravel() for name, values in columns.items()}, index=index)
+
+    def _population(self, kind: str) -> Population:
+        check_is_fitted(self)
+        if kind == "fitted":
+            return uncertainty.point_population(self._series)
+        self._posterior = self._posterior or uncertainty.posterior_population(self._series)
+        return with_strangers(self._posterior, self.n_observations_) if kind == "rates" else self._posterior
+
+    def _answer(self, answer: Any, kind: str, h: Any, n: Any, **arguments: Any) -> NDArray:
+        successes, trials, _ = checks.check_series(h, n)
+        return observations.for_each(
+            functools.partial(answer, **arguments), self._population(kind), successes, trials
+        )
+
+    def predict_proba(self, h: Any, n: Any, *, plug_in: bool = False) -> NDArray:
+        """Each observation's probability of each component. `plug_in` takes the parameters as known."""
+        check_is_fitted(self)
+        answer = observations.component_probabilities
+        return self._answer(
+            answer, "fitted" if plug_in else "posterior", h, n, n_components=self.n_components_
+        )
+
+    def predict(self, h: Any, n: Any) -> NDArray:
+        """Each observation's most probable component, as a position in `weights_`."""
+        return self.predict_proba(h, n).argmax(axis=1)
+
+    def shrink(self, h: Any, n: Any, level: float = 0.95) -> pd.DataFrame:
+        """Each observation's own rate: its posterior mean `estimate`, and an equal-tailed `low` to `high`.
+
+        >>> model = BetaBinomialMixture(n_components=1).fit([2, 3, 5, 4, 8, 1, 4, 6], 12)
+        >>> rates = model.shrink([0, 0], [1, 100])  # more trials move an estimate further
+        >>> bool(rates.estimate[0] > 0.2 > rates.high[1])
+        True
+        """
+        table = self._answer(observations.rate_interval, "rates", h, n, level=proportion(level, "level"))
+        return pd.DataFrame(table, _row_labels(h), ["estimate", "low", "high"])
+
+    def prob_above(self, h: Any, n: Any, threshold: float) -> NDArray:
+        """The posterior probability that each observation's own rate exceeds `threshold`."""
+        return self._answer(
+            observations.rate_above, "rates", h, n, threshold=proportion(threshold, "threshold")
+        )
+
+    def tail_probabilities(self, h: Any, n: Any) -> pd.DataFrame:
+        """How unusual each count would be as a new observation: `lower` is P(H ≤ h), and `upper` P(H ≥ h)."""
+        below, equal, above = self._answer(observations.count_probabilities, "posterior", h, n).T
+        return pd.DataFrame({"lower": below + equal, "upper": above + equal}, _row_labels(h)).clip(upper=1)
+
+    def score_samples(self, h: Any, n: Any) -> NDArray:
+        """Each observation's log-probability at the fitted parameters."""
+        return self._answer(observations.log_probability, "fitted", h, n)
+
+    def score(self, h: Any, n: Any, sample_weight: Any = None) -> float:
+        """The mean log-probability of an observation at the fitted parameters."""
+        h, n, weight = checks.check_series(h, n, sample_weight)
+        if weight is not None and not weight.any():
+            raise ValueError("sample_weight is 0 in every row. Give some row a weight.")
+        return float(np.average(self.score_samples(h, n), weights=weight))
+
+    def _generator(self, random_state: Any, stream: int) -> np.random.Generator:
+        # Separate streams keep the residuals of a sample independent of that sample.
+        seed = self._series.seed if random_state is None else make_seed(random_state)
+        return np.random.default_rng([seed, stream])
+
+    def residuals(self, h: Any, n: Any, random_state: Any = None) -> NDArray:
+        """Dunn and Smyth's randomised quantile residuals: standard normal if the fitted model is true."""
+        below, equal, above = self._answer(observations.count_probabilities, "fitted", h, n).T
+        share = self._generator(random_state, 1).random(len(equal))
+        lower, upper = below + share * equal, above + (1 - share) * equal
+        return np.where(lower < upper, 1, -1) * ndtri(np.maximum(np.minimum(lower, upper), 1e-300))
+
+    def sample(self, n: Any, size: int | None = None, random_state: Any = None) -> NDArray:
+        """Successes drawn from the fitted model, one for each number of trials in `n`.
+
+        With `size` the result gains a first axis of that length. Without a `random_state` the model's
+        own is used, so that reruns agree.
+        """
+        check_is_fitted(self)
+        trials = checks.as_numbers(n, "n")
+        checks.check_counts(trials.ravel(), "n", row_namer(n))
+        shape = trials.shape if size is None else (whole_number(size, "size"), *trials.shape)
+        generator = self._generator(random_state, 2)
+        component = generator.choice(self.n_components_, shape, p=self.weights_)
+        return np.asarray(
+            draw_counts(generator, trials.astype(np.int64), self.alpha_[component], self.beta_[component])
+        )

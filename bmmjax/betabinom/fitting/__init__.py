@@ -1,0 +1,1 @@
+"""Starts, batching and the search for the maximum over many series."""

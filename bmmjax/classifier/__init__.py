@@ -1,0 +1,1 @@
+"""The non-naive Bayes classifier: its members, their pool and the estimator."""

@@ -1,0 +1,141 @@
+"""Each class's density in standard scores: the generative part of every configuration."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bmmjax import mixtures
+from bmmjax.classifier import scales
+from bmmjax.classifier.class_mixtures import ClassMixtures, Schedule, fit_class_mixtures
+from bmmjax.classifier.training import Training
+from bmmjax.mixtures.gibbs import Sampler
+
+_FEW_COLUMNS, _MOST_FULL_COLUMNS = 24, 64
+_TRUNCATIONS = (4, 8, 12, 16, 24, 32, 48)
+_ADDED_VARIANCE = 0.01  # keeps a component from collapsing onto ties
+
+
+class Settings(NamedTuple):
+    n_components: int | None
+    concentration: float | None
+    variance: float | None  # the paper's known variance, if its model is wanted
+    schedule: Schedule
+
+
+def make_kernel(normal: mixtures.Kernel, training: Training) -> mixtures.Kernel:
+    """A gap in any column readies all of them, so that the folds of a table get the same kernel."""
+    parts = [part for part in (normal, mixtures.Categorical(training.levels)) if part.width]
+    kernel = parts[0] if len(parts) == 1 else mixtures.Product(tuple(parts))
+    return kernel.for_data(np.full((1, kernel.width), training.x.sum()))
+
+
+def normal_kernel(width: int, most_full: int) -> mixtures.Kernel:
+    return mixtures.FullNormal(width) if width <= most_full else mixtures.DiagonalNormal(width)
+
+
+def _transform(
+    x: NDArray, n_numeric: int, standards: NDArray | None, position: int | NDArray
+) -> tuple[NDArray, NDArray]:
+    """What the mixture of the class at `position` sees, and the log-Jacobian."""
+    numbers, codes = np.split(x, [n_numeric], axis=1)
+    if standards is None:
+        numbers, log_slopes = scales.compress(numbers)
+    else:
+        centre, scale = np.moveaxis(standards[position], -2, 0)
+        numbers, log_slopes = (numbers - centre) / scale, -np.log(scale)
+    return np.c_[numbers, codes], (log_slopes * ~np.isnan(numbers)).sum(axis=1)
+
+
+class Density(NamedTuple):
+    mixtures: ClassMixtures
+    n_numeric: int
+    standards: NDArray | None  # (classes, 2, numeric): a centre and a scale, if classes have their own
+
+    def _by_class(self, x: NDArray, score: Callable[[ClassMixtures, NDArray, int], NDArray]) -> NDArray:
+        parts = [self.mixtures]
+        if self.standards is not None:
+            parts = [self.mixtures.of_class(position) for position in range(len(self.standards))]
+        columns = []
+        for position, part in enumerate(parts):
+            values, log_jacobian = _transform(x, self.n_numeric, self.standards, position)
+            columns.append(score(part, values, position) + log_jacobian[:, None])
+        return np.concatenate(columns, axis=-1)
+
+    def log_densities(self, x: NDArray, own: NDArray | None = None) -> NDArray:
+        def score(part: ClassMixtures, values: NDArray, first: int) -> NDArray:
+            if own is None:
+                return part.log_densities(values)
+            shifted = own - first * part.mass.shape[2]
+            return part.log_densities(
+                values, np.where((shifted >= 0) & (shifted < part.mass[0].size), shifted, -1)
+            )
+
+        return self._by_class(x, score)
+
+    def drawn_log_densities(self, x: NDArray, count: int, seed: int) -> NDArray:
+        return self._by_class(
+            x, lambda part, values, first: part.drawn_log_densities(values, count, seed + first)
+        )
+
+    def simulate(self, position: int, n_rows: int, generator: np.random.Generator) -> NDArray:
+        numbers, codes = np.split(
+            self.mixtures.simulate(position, n_rows, generator), [self.n_numeric], axis=1
+        )
+        if self.standards is None:
+            return np.c_[scales.expand(numbers), codes]
+        centre, scale = self.standards[position]
+        return np.c_[centre + scale * numbers, codes]
+
+
+def _standards(training: Training) -> NDArray:
+    """A column that does not vary within a class keeps the scale of the whole table."""
+    numbers = np.ma.masked_invalid(training.x[:, : training.n_numeric])
+    classes = (numbers[training.y == position] for position in range(len(training.class_sizes)))
+    table = np.array([[own.mean(axis=0).filled(0), own.std(axis=0, ddof=1).filled(0)] for own in classes])
+    table[:, 1] = np.where(table[:, 1] > 1e-12, table[:, 1], 1)
+    return table
+
+
+def _positions(x: NDArray, training: Training) -> NDArray:
+    """Points whose distances say how alike rows are. Every level gets a random direction."""
+    generator, codes = np.random.default_rng(0), np.nan_to_num(x[:, training.n_numeric :]).astype(int)
+    directions = np.zeros((len(x), 16 * bool(training.levels)))
+    for column, levels in zip(codes.T, training.levels, strict=True):
+        directions += generator.normal(0, 1 / 4, (levels, 16))[column]
+    return np.c_[np.nan_to_num(x[:, : training.n_numeric]), directions]
+
+
+def make_sampler(training: Training, settings: Settings) -> Sampler:
+    width, sizes = training.n_numeric, training.class_sizes
+    normal = normal_kernel(width, _MOST_FULL_COLUMNS)
+    if settings.variance is not None:
+        normal = mixtures.KnownVarianceNormal(width, settings.variance)
+    # Full covariances are dear, and need about as many rows as columns. The cut points are not round
+    # numbers, so that the folds of a table fall between the same ones.
+    rows_each = 1.17 * width if isinstance(normal, mixtures.FullNormal) and width > _FEW_COLUMNS else 0
+    fitting = [
+        h for h in _TRUNCATIONS if (h <= 8 or 0.77 * h * h <= sizes.max()) and h * rows_each <= sizes.max()
+    ]
+    size = settings.n_components or max(fitting, default=_TRUNCATIONS[0])
+    prior = mixtures.OneMixtureAClass(settings.concentration, classes=len(sizes))
+    return Sampler(make_kernel(normal, training), prior, size, split_merge=False)
+
+
+def fit_density(
+    training: Training,
+    settings: Settings,
+    sampler: Sampler,
+    generator: np.random.Generator,
+    tick: Callable[[int], None],
+) -> tuple[Density, NDArray]:
+    """The densities, and each training row's component in each draw."""
+    is_paper = settings.variance is not None
+    standards = _standards(training) if is_paper else None
+    x, _ = _transform(training.x, training.n_numeric, standards, training.y)
+    variance = np.broadcast_to(0.0 if is_paper else training.cell_variance + _ADDED_VARIANCE, x.shape)
+    fitted, own = fit_class_mixtures(
+        x, training.y, variance, _positions(x, training), sampler, settings.schedule, generator, tick
+    )
+    return Density(fitted, training.n_numeric, standards), own

@@ -1,0 +1,100 @@
+"""The checks of a classifier's table, labels and class priors."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.utils.validation import column_or_1d, validate_data
+
+from bmmjax._tables.encoding import Encoding, as_frame
+from bmmjax._tables.row_labels import row_namer
+
+MAX_CLASSES = 1000
+_MOST_FRACTIONS = 10
+
+
+def checked_table(estimator: Any, X: Any, is_new: bool) -> Any:
+    """A data frame as it is, and anything else as the array that scikit-learn's conventions allow."""
+    if (
+        is_new
+        and isinstance(X, pd.Series)
+        and set(getattr(estimator, "feature_names_in_", [None])) <= set(X.index)
+    ):
+        return X.to_frame().T  # one row of a data frame
+    if isinstance(X, pd.DataFrame) or np.ma.isMaskedArray(X):
+        return X if isinstance(X, pd.DataFrame) else as_frame(X).to_numpy()
+    table = np.asarray(X, object) if isinstance(X, list | tuple) else X
+    options = {"dtype": None, "ensure_all_finite": False}
+    if is_new and hasattr(estimator, "feature_names_in_"):  # matched by position, without a warning
+        return as_frame(table).to_numpy()
+    return validate_data(estimator, table, reset=not is_new, **options)
+
+
+def encode_labels(y: Any, n_rows: int) -> tuple[NDArray, NDArray]:
+    """The sorted classes, and each row's position among them."""
+    if y is None:
+        raise ValueError(
+            "The classifier requires y to be passed, but the target y is None. Give one label a row."
+        )
+    if isinstance(y, list | tuple) and len(set(map(type, y))) > 1:
+        y = pd.Series(y, dtype=object)
+    is_mixed = isinstance(y, pd.Series) and "mixed" in pd.api.types.infer_dtype(y)
+    values = np.asarray(y.infer_objects() if isinstance(y, pd.Series) and not is_mixed else y)
+    values = values if values.ndim == 1 else column_or_1d(values, warn=True)
+    if len(values) != n_rows:
+        raise ValueError(f"y has {len(values):,} labels for {n_rows:,} rows. Give one label a row.")
+    codes, _ = pd.factorize(values, sort=True)
+    is_bad = (codes < 0) | (np.isinf(values) if values.dtype.kind == "f" else False)
+    if is_bad.any():
+        raise ValueError(
+            f"{row_namer(y)(int(is_bad.argmax()))}, the label is missing (NaN) or infinite. "
+            "Label the row, or drop it."
+        )
+    classes = values[np.unique(codes, return_index=True)[1]]
+    if classes.dtype.kind in "fc" and len(classes) > _MOST_FRACTIONS and (classes != classes.round()).any():
+        raise ValueError(
+            f"Unknown label type: y is continuous, with {len(classes):,} different values. "
+            "Cut it into classes, or use DPMixtureRegressor."
+        )
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(
+            f"y has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. "
+            "Check that it holds the labels, or merge rare classes."
+        )
+    return classes, codes
+
+
+def class_priors(priors: Any, classes: NDArray) -> NDArray:
+    """From "uniform", one weight a class in their order, or a mapping from class to weight."""
+    if isinstance(priors, str) and priors == "uniform":
+        priors = np.ones(len(classes))
+    elif isinstance(priors, Mapping | pd.Series):
+        if absent := [label for label in classes.tolist() if label not in priors]:
+            raise ValueError(f"priors has no weight for the class {absent[0]!r}. Give one for every class.")
+        priors = [priors[label] for label in classes.tolist()]
+    weights = pd.to_numeric(np.ravel(np.asarray(priors, object)), errors="coerce").astype(float)
+    if len(weights) != len(classes) or not (np.isfinite(weights) & (weights >= 0)).all() or not weights.any():
+        raise ValueError(
+            f"priors is {priors!r}, but must be 'uniform' or a weight of at least 0 for each of the "
+            f"{len(classes)} classes, not all 0."
+        )
+    return weights / weights.sum()
+
+
+def log_unseen(frame: pd.DataFrame, encoding: Encoding, n_trained: int) -> NDArray:
+    """What levels that training never showed add to each row's log-density.
+
+    Each is about as likely as one more row. A number is the less likely, the further it is from the levels.
+    """
+    total = np.zeros(len(frame))
+    for name, levels in encoding.levels.items():
+        is_new = frame[name].notna().to_numpy() & (levels.get_indexer(frame[name].astype(object)) < 0)
+        total -= is_new * np.log1p(n_trained)
+        if is_new.any() and levels.inferred_type in ("integer", "floating"):
+            known = levels.to_numpy(float)
+            values = pd.to_numeric(frame[name][is_new], errors="coerce").to_numpy(float, na_value=np.nan)
+            gaps = np.nan_to_num(np.abs(values[:, None] - known).min(axis=1))
+            total[is_new] -= 2 * np.log1p(gaps / np.ptp(known))
+    return total

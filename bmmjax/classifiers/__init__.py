@@ -1,1 +1,0 @@
-"""Bayes classifiers on mixtures, and the pool that combines them. NumPy in, NumPy out."""

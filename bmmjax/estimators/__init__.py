@@ -1,1 +1,0 @@
-"""Estimators: arrays and data frames in, NumPy and pandas out."""

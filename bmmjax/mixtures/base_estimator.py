@@ -1,0 +1,132 @@
+"""What `DPMixture` and `DPMixtureRegressor` share: options, groups and fitting."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bmmjax._runtime import processes
+from bmmjax._runtime.devices import device_name, job_devices
+from bmmjax._runtime.options import choice
+from bmmjax._tables.cluster_sums import describe_clusters
+from bmmjax._tables.distributed import all_labels, gaps_anywhere
+from bmmjax._tables.encoding import Encoding
+from bmmjax._tables.row_labels import row_namer
+from bmmjax.mixtures import options
+from bmmjax.mixtures.chains import run_gibbs
+from bmmjax.mixtures.gibbs import Sampler
+from bmmjax.mixtures.limits import check_draws_fit
+from bmmjax.mixtures.rows import make_rows
+from bmmjax.mixtures.sampled_estimator import SampledEstimator
+from bmmjax.mixtures.terms import NEW_GROUP, POOLED, make_terms, thinned
+
+
+def _group_labels(groups: Any, n_rows: int) -> pd.Series:
+    if np.shape(groups) != (n_rows,):
+        raise ValueError(f"groups has shape {np.shape(groups)} for {n_rows:,} rows. Give one label a row.")
+    labels = (
+        groups
+        if isinstance(groups, pd.Series)
+        else pd.Series(groups if isinstance(groups, list) else np.asarray(groups))
+    )
+    if labels.isna().any():
+        raise ValueError(
+            f"{row_namer(labels)(labels.isna().argmax())}, the group is missing. Give the row a "
+            "label, or drop it."
+        )
+    return labels.astype(object)
+
+
+def _number_groups(groups: Any, n_rows: int) -> tuple[NDArray, pd.Index]:
+    codes, own = pd.factorize(_group_labels(groups, n_rows))
+    names = all_labels(own).unique()
+    return names.get_indexer(own)[codes], names
+
+
+class MixtureEstimator(SampledEstimator):
+    """The options are described under `DPMixture`."""
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        kernel: str = "auto",
+        variance: Any = None,
+        prior: str = "dirichlet process",
+        concentration: float | None = None,
+        discount: float = 0.25,
+        method: str = "gibbs",
+        n_chains: int = 4,
+        n_sweeps: int | None = None,
+        max_sweeps: int | None = None,
+        max_components: int = 128,
+        start: str = "many",
+        random_state: Any = 0,
+        progress: bool | None = None,
+        device: Any = None,
+        checkpoint: Any = None,
+    ) -> None:
+        self.n_components = n_components
+        self.kernel = kernel
+        self.variance = variance
+        self.prior = prior
+        self.concentration = concentration
+        self.discount = discount
+        self.method = method
+        self.n_chains = n_chains
+        self.n_sweeps = n_sweeps
+        self.max_sweeps = max_sweeps
+        self.max_components = max_components
+        self.start = start
+        self.random_state = random_state
+        self.progress = progress
+        self.device = device_name(device)
+        self.checkpoint = checkpoint
+
+    def _sample_posterior(self, frame: pd.DataFrame, encoding: Encoding, groups: Any) -> NDArray:
+        """Returns the encoded rows."""
+        x, chosen, n_rows = encoding.encode(frame), self.get_params(), sum(processes.gather(len(frame)))
+        method = choice(self.method, "method", ("gibbs", "nuts", "svi"))
+        if method != "gibbs" and (self.checkpoint is not None or len(job_devices()) > 1):
+            raise ValueError(f"method is {method!r}, but checkpoints and several devices need 'gibbs'.")
+        codes, names = (None, None) if groups is None else _number_groups(groups, len(x))
+        check_draws_fit(chosen, encoding, n_rows, 1 if names is None else len(names))
+        sampler = Sampler(
+            options.make_kernel(self.kernel, self.variance, encoding).for_data(gaps_anywhere(x)),
+            options.make_prior(
+                self.prior, self.concentration, self.discount, None if names is None else len(names)
+            ),
+            options.first_truncation(chosen),
+        )
+        plan, rows = (
+            options.make_plan(chosen, n_rows, x.shape[1]),
+            make_rows(x, codes, encoding.cell_variance),
+        )
+        if method == "gibbs":
+            run = run_gibbs(rows, sampler, plan)
+        else:
+            from bmmjax.mixtures.gradient_inference import run_gradient_method
+
+            run = run_gradient_method(method, x, codes, rows, sampler, plan)
+
+        self._encoding, self._seed, self.groups_ = encoding, plan.seed, names
+        self._terms = make_terms(run, thinned(run))
+        self._record_run(run, can_grow=self.prior != "finite")
+        return x
+
+    def _describe(self, x: NDArray, labels: NDArray) -> pd.DataFrame:
+        """`labels` are those of all processes' rows."""
+        return describe_clusters(x, self._encoding, labels[processes.local_part(len(x))], labels.max() + 1)
+
+    def _group_positions(self, groups: Any, n_rows: int) -> NDArray:
+        """Rows without a group come from the training rows as a whole, and an unseen label is a new group."""
+        if groups is None:
+            return np.full(n_rows, POOLED)
+        if self.groups_ is None:
+            raise ValueError(
+                "groups is given, but the model was fitted without groups. Drop it, or fit with groups=."
+            )
+        labels = _group_labels([groups] * n_rows if np.ndim(groups) == 0 else groups, n_rows)
+        positions = self.groups_.get_indexer(labels)
+        return np.where(positions < 0, NEW_GROUP, positions)

@@ -1,0 +1,123 @@
+"""NUTS and SVI on the numpyro model, turned into the same draws as the Gibbs sampler's."""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+from jax import Array
+from numpy.typing import NDArray
+from numpyro.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO, init_to_median
+from numpyro.infer.autoguide import AutoNormal
+
+from bmmjax._numerics.noise import Noise
+from bmmjax._runtime.devices import double_precision
+from bmmjax.mixtures import gibbs
+from bmmjax.mixtures.chains import Plan
+from bmmjax.mixtures.draws import Run, diagnose, fills, record, stack
+from bmmjax.mixtures.gibbs import Parameters, Sampler, State
+from bmmjax.mixtures.models import mixture_model
+from bmmjax.mixtures.partition import summarise
+from bmmjax.mixtures.rows import Rows
+
+_SVI_STEPS_A_SWEEP = 4
+_IMPUTATION_SWEEPS = 5
+
+
+def _starting_value(site: dict[str, Any] | None = None, *, x: NDArray, generator: np.random.Generator) -> Any:
+    """Start the clusters narrow, equal in weight, and at random rows. The prior's median would merge them."""
+    assert site is not None
+    if site["type"] != "sample" or site["is_observed"]:
+        return None
+    name, shape = site["name"].rpartition("/")[2], site["fn"].shape()
+    if name == "centres":
+        return jax.numpy.asarray(np.nan_to_num(x[generator.choice(len(x), shape[0]), : shape[1]]))
+    small = {"typical_variance": 0.2, "covariance_gammas": 0.3 * x.shape[1] + 0.5, "mean_strength": 0.2}
+    if name in small or name.endswith("_decays"):
+        return jax.numpy.full(shape, small.get(name, 0.02))
+    return init_to_median(site)
+
+
+def _nuts(model: Any, start: Any, plan: Plan) -> dict[str, NDArray]:
+    n_draws = min(plan.n_draws, plan.n_sweeps // 2)
+    mcmc = MCMC(
+        NUTS(model, init_strategy=start, max_tree_depth=8),
+        num_warmup=plan.n_sweeps // 2,
+        num_samples=plan.n_sweeps // 2 // n_draws * n_draws,
+        thinning=plan.n_sweeps // 2 // n_draws,
+        num_chains=plan.n_chains,
+        chain_method="vectorized",
+        progress_bar=bool(plan.progress),
+    )
+    mcmc.run(jax.random.key(plan.seed))
+    return jax.device_get(mcmc.get_samples(group_by_chain=True))
+
+
+def _svi(model: Any, start: Any, plan: Plan) -> dict[str, NDArray]:
+    """One variational fit, whose draws are dealt out as chains."""
+    steps, guide = _SVI_STEPS_A_SWEEP * plan.n_sweeps, AutoNormal(model, init_loc_fn=start, init_scale=0.02)
+    optimizer = optax.chain(optax.zero_nans(), optax.adam(optax.cosine_decay_schedule(0.03, steps, 0.03)))
+    fit_key, draw_key = jax.random.split(jax.random.key(plan.seed))
+    result = SVI(model, guide, optimizer, Trace_ELBO()).run(fit_key, steps, progress_bar=bool(plan.progress))
+    draws = Predictive(model, guide=guide, params=result.params, num_samples=plan.n_chains * plan.n_draws)(
+        draw_key
+    )
+    return {
+        name: np.reshape(x, (plan.n_chains, plan.n_draws, *x.shape[1:]))
+        for name, x in jax.device_get(draws).items()
+    }
+
+
+@functools.partial(jax.jit, static_argnames="sampler")
+def _with_labels(state: State, sites: dict[str, Array], rows: Rows, sampler: Sampler) -> State:
+    """`state` at the parameters in `sites`, with labels drawn given them."""
+    kernel, prior, k, _ = sampler
+    key, alternative_key, label_key = jax.random.split(state.key, 3)
+    log_weights = sites["log_weights"]
+    if "alternative_logits" in sites:
+        log_weights = sites["alternative_log_weights"][
+            jax.random.categorical(alternative_key, sites["alternative_logits"])
+        ]
+    hyper, atoms, prior_state = ({name: sites[name] for name in part} for part in state.parameters[:3])
+    parameters = Parameters(hyper, atoms, prior_state, log_weights)
+
+    def redraw(index: Array, carry: tuple[Array, Any, Array]) -> tuple[Array, Any, Array]:
+        current = rows._replace(values=carry[1]) if kernel.imputes else rows
+        return gibbs.draw_labels(
+            Noise(jax.random.fold_in(label_key, index)), kernel, parameters, current, carry[0]
+        )
+
+    start = state.partition.labels, state.imputed, state.log_likelihood
+    labels, imputed, value = jax.lax.fori_loop(0, _IMPUTATION_SWEEPS if kernel.imputes else 1, redraw, start)
+    partition = summarise(
+        kernel, rows._replace(values=imputed) if kernel.imputes else rows, labels, prior.n_groups, k
+    )
+    return State(key, state.sweeps, parameters, partition, imputed, value)
+
+
+def run_gradient_method(
+    method: str, x: NDArray, groups: NDArray | None, rows: Rows, sampler: Sampler, plan: Plan
+) -> Run:
+    """`rows` are x and `groups` in the sampler's layout."""
+    model = functools.partial(
+        mixture_model, x, *sampler[:3], groups=groups, cell_variance=rows.variance[:, 0]
+    )
+    start = functools.partial(_starting_value, x=x, generator=np.random.default_rng(plan.seed))
+    with double_precision():
+        sites = {"nuts": _nuts, "svi": _svi}[method](model, start, plan)
+        state = gibbs.init(jax.random.key(plan.seed + 1), np.zeros(rows.valid.shape, int), rows, sampler)
+        on_device, chains = jax.device_put(rows), [[] for _ in range(plan.n_chains)]  # type: ignore[var-annotated]
+        for index in np.ndindex(sites["log_weights"].shape[:2]):
+            state = _with_labels(
+                state, {name: values[index] for name, values in sites.items()}, on_device, sampler
+            )
+            chains[index[0]].append(record(state, rows.place[: len(x)]))
+    draws = stack(chains)
+    return Run(
+        sampler,
+        draws,
+        diagnose(draws),
+        plan.n_sweeps,
+        fills(draws.traces()["n_clusters"], sampler),
+    )

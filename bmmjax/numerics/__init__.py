@@ -1,1 +1,0 @@
-"""Special functions, exact arithmetic, shape buckets, and precision and device settings."""

@@ -1,1 +1,0 @@
-"""Host loops over compiled chunks: batching, stopping and progress."""
