@@ -40,16 +40,15 @@ def predict(
 ) -> None:
     """Apply a saved model to the rows of a table."""
     from bmmjax._persistence.models import read_model
-    from bmmjax._persistence.stored_classes import name_of
     from bmmjax._runtime.options import proportion
+    from bmmjax.cli.predictions import PREDICTORS, Request
     from bmmjax.cli.readers.tables import write_table
-    from bmmjax.cli.uses import USES, Request
 
     proportion(level, "--level")
     names = options.column_names(columns, further)
     outputs.check_outputs([saved, file], output=output)
     model, roles = read_model(saved)
-    apply, allowed = USES[str(name_of(type(model)))]
+    apply, allowed = PREDICTORS[type(model).__name__]
     named = {
         "successes": successes,
         "trials": trials,

@@ -127,12 +127,12 @@ def _like(moments: pd.Series, times: pd.Index, period: Any) -> pd.Series:
     return moments
 
 
-# By the model's stored name: how to apply it, and the options that go with it.
-USES: dict[str, tuple[Callable[[Any, Request], Answer], tuple[str, ...]]] = {
-    "beta-binomial mixture": (_count_mixture, ("successes", "trials")),
-    "mixture fits": (_many_fits, ("successes", "trials", "by")),
-    "dp mixture": (_clustering, ("columns", "group")),
-    "dp mixture regressor": (_regression, ("columns", "group")),
-    "dp mixture classifier": (_classification, ("columns",)),
-    "dynamic clustering": (_panel, ("columns", "subject", "time")),
+# By the model's class: how to apply it, and the options that go with it.
+PREDICTORS: dict[str, tuple[Callable[[Any, Request], Answer], tuple[str, ...]]] = {
+    "BetaBinomialMixture": (_count_mixture, ("successes", "trials")),
+    "MixtureFits": (_many_fits, ("successes", "trials", "by")),
+    "DPMixture": (_clustering, ("columns", "group")),
+    "DPMixtureRegressor": (_regression, ("columns", "group")),
+    "DPMixtureClassifier": (_classification, ("columns",)),
+    "DynamicClustering": (_panel, ("columns", "subject", "time")),
 }
