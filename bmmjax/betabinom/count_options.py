@@ -6,6 +6,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from bmmjax._runtime.options import make_seed, proportion, whole_number
+from bmmjax._runtime.wording import counted
 from bmmjax.betabinom.fitting.blocks import Settings
 from bmmjax.betabinom.results import Model
 
@@ -21,15 +22,19 @@ def make_model(n_components: Any, family: str, name: str = "n_components") -> Mo
 
 
 def models_within(largest: Model) -> list[Model]:
-    """Every model that `largest` contains, itself included."""
-    families = (False, True) if largest.overdispersed else (False,)
-    return [Model(size, family) for family in families for size in range(1, largest.n_components + 1)]
+    """Every model that `largest` contains, itself included, with the binomial ones first."""
+    models = [model for size in range(largest.n_components) for model in largest.nested(size + 1)]
+    return sorted(models, key=lambda model: model.overdispersed)
 
 
-def candidate_models(n_components: Any, family: str, max_components: Any) -> list[Model]:
-    if isinstance(n_components, str) and n_components == "auto":
-        return models_within(make_model(max_components, family, "max_components"))
-    return [make_model(n_components, family)]
+def largest_model(n_components: Any, family: str, max_components: Any) -> tuple[Model, bool]:
+    """The largest model that the options allow, and whether BIC is to choose among those within it."""
+    if not isinstance(n_components, str):
+        return make_model(n_components, family), False
+    if n_components != "auto":
+        raise ValueError(f"n_components is {n_components!r}, but must be a whole number or 'auto'.")
+    limit = MAX_COMPONENTS if max_components is None else max_components
+    return make_model(limit, family, "max_components"), True
 
 
 def make_settings(
@@ -52,10 +57,27 @@ def make_settings(
     )
 
 
+def _warn(message: str) -> None:
+    from sklearn.exceptions import ConvergenceWarning
+
+    warnings.warn(message, ConvergenceWarning, stacklevel=5)
+
+
 def warn_if_unconverged(converged: NDArray) -> None:
     if not converged.all():
-        from sklearn.exceptions import ConvergenceWarning
-
         which = "The fit" if converged.size == 1 else f"{(~converged).sum():,} of {converged.size:,} fits"
-        message = f"{which} stopped short of an optimum. Raise max_iter, or use the default optimizer."
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        _warn(f"{which} stopped short of an optimum. Raise max_iter, or use the default optimizer.")
+
+
+def warn_if_at_limit(sizes: NDArray, limit: int) -> None:
+    if count := int((sizes == limit).sum()):
+        which = "" if sizes.size == 1 else f" for {count:,} of {sizes.size:,} series"
+        remedy = (
+            "Raise max_components, or leave it unset."
+            if limit < MAX_COMPONENTS
+            else "No more can be fitted. If the rates vary continuously, use family='beta-binomial'."
+        )
+        _warn(
+            f"The search stopped at its limit of {counted(limit, 'component')}{which}, where BIC was still "
+            f"improving, so more components may fit better. {remedy}"
+        )

@@ -38,7 +38,8 @@ class BetaBinomialMixture(FittedRepr):
         n_components: K, from 1 to 16, or "auto" for the model with the lowest BIC.
         family: "beta-binomial", or "binomial" for components without overdispersion. With "auto", the
             first also considers its binomial special cases.
-        max_components: the largest K that "auto" tries.
+        max_components: the largest K that "auto" may try, by default the limit of 16. It adds components
+            for as long as BIC improves, and warns if that takes it to this limit.
         optimizer: any optax optimiser. The default is `betabinom.newton()`. A pickled or saved model
             keeps its fit but not its optimiser.
         n_starts: starting points for each way of adding a component. The default suits the data.
@@ -71,7 +72,7 @@ class BetaBinomialMixture(FittedRepr):
         n_components: int | str = 2,
         *,
         family: str = "beta-binomial",
-        max_components: int = 3,
+        max_components: int | None = None,
         optimizer: Any = None,
         n_starts: int | None = None,
         max_iter: int | None = None,
@@ -97,12 +98,12 @@ class BetaBinomialMixture(FittedRepr):
 
     def fit(self, h: Any, n: Any, sample_weight: Any = None) -> Self:
         """Fit to `h` successes in `n` trials. A row with `sample_weight` 3 counts as three rows."""
-        models = options.candidate_models(self.n_components, self.family, self.max_components)
+        model, is_auto = options.largest_model(self.n_components, self.family, self.max_components)
         settings = options.make_settings(
             self.random_state, self.progress, self.optimizer, self.n_starts, self.max_iter, self.tol
         )
         series = one_series(h, n, sample_weight)
-        fits = fit_best(NamedSeries(series, None), models, settings)
+        fits = fit_best(NamedSeries(series, None), model, is_auto, settings)
         self.weights_, self.mean_, self.overdispersion_ = (
             fits.weights[0],
             fits.mean[0],
@@ -133,7 +134,7 @@ class BetaBinomialMixture(FittedRepr):
         return f"{components} for {counted(self.n_observations_, 'observation')}"
 
     def summary(self) -> pd.DataFrame:
-        """One row a component."""
+        """One row per component, numbered from 0 as in `predict`."""
         check_is_fitted(self)
         return self._fits.components(0)
 

@@ -1,6 +1,5 @@
 """Fit a mixture to each of many series at once."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,20 +11,23 @@ from bmmjax._tables.distributed import all_labels
 from bmmjax.betabinom import count_options as options
 from bmmjax.betabinom.count_input import NamedSeries, many_series
 from bmmjax.betabinom.fitting.blocks import FEW_SERIES, Settings, fit_series
-from bmmjax.betabinom.inference.criteria import choose_by_bic, criteria
+from bmmjax.betabinom.fitting.selection import Selection, criteria, select_by_bic
 from bmmjax.betabinom.mixture_fits import MixtureFits
 from bmmjax.betabinom.results import BOUNDARIES, Model
 
 
-def fit_best(series: NamedSeries, models: Sequence[Model], settings: Settings) -> MixtureFits:
-    """Fit `models` to every series, and keep each series' best by BIC."""
-    choice, fits = choose_by_bic(fit_series(series.source, models, settings))
+def fit_best(series: NamedSeries, model: Model, is_auto: bool, settings: Settings) -> MixtureFits:
+    """Fit `model` to every series or, with `is_auto`, the model within it that has the lowest BIC."""
+    if is_auto:
+        sizes, overdispersed, fits = select_by_bic(series.source, model, settings)
+        options.warn_if_at_limit(sizes, model.n_components)
+    else:
+        sizes, overdispersed, fits = Selection.of(model, fit_series(series.source, [model], settings)[model])
     options.warn_if_unconverged(fits.converged)
-    sizes, overdispersed = np.array(models)[choice].T
     components = fits.components
     return MixtureFits(
         names=pd.RangeIndex(1, name="series") if series.names is None else series.names,
-        family=np.array(options.FAMILIES)[overdispersed],
+        family=np.array(options.FAMILIES)[overdispersed.astype(int)],
         n_components=sizes,
         n_observations=fits.observations,
         log_likelihood=fits.log_likelihood,
@@ -59,7 +61,7 @@ def fit_many(
     by: Any = None,
     sample_weight: Any = None,
     family: str = "beta-binomial",
-    max_components: int = 3,
+    max_components: int | None = None,
     optimizer: Any = None,
     n_starts: int | None = None,
     max_iter: int | None = None,
@@ -87,14 +89,14 @@ def fit_many(
     >>> fits.mean.round(2).tolist(), fits.boundary.tolist()
     ([[0.5], [0.5]], [['interior'], ['binomial']])
     """
-    models = options.candidate_models(n_components, family, max_components)
+    model, is_auto = options.largest_model(n_components, family, max_components)
     settings = options.make_settings(random_state, progress, optimizer, n_starts, max_iter, tol)
     series = many_series(h, n, sample_weight, by)
     with using(device, can_distribute=True):
-        processes.check_shards(series.source, (models, settings.seed))
+        processes.check_shards(series.source, (model, is_auto, settings.seed))
         is_batch = sum(processes.gather(len(series.source.listed_sizes))) > FEW_SERIES
         return _of_all_processes(
-            fit_best(series, models, settings._replace(as_batch=is_batch, checkpoint=checkpoint))
+            fit_best(series, model, is_auto, settings._replace(as_batch=is_batch, checkpoint=checkpoint))
         )
 
 
@@ -124,7 +126,7 @@ def compare_models(
     >>> table.loc[table.best, ["family", "n_components"]].values.tolist()
     [['binomial', 2]]
     """
-    models = options.candidate_models("auto", "beta-binomial", max_components)
+    models = options.models_within(options.make_model(max_components, "beta-binomial", "max_components"))
     settings = options.make_settings(random_state, progress, n_starts=n_starts)
     source, names = many_series(h, n, sample_weight, by)
     with using(device):

@@ -17,10 +17,8 @@ _OF_COMPONENTS = ("weights", "mean", "overdispersion", "alpha", "beta", "boundar
 
 
 def component_table(probabilities: NDArray) -> pd.DataFrame:
-    """Each observation's likeliest `component`, counted from 1, and its `probability`."""
-    return pd.DataFrame(
-        {"component": probabilities.argmax(axis=1) + 1, "probability": probabilities.max(axis=1)}
-    )
+    """Each observation's likeliest `component`, counted from 0, and its `probability`."""
+    return pd.DataFrame({"component": probabilities.argmax(axis=1), "probability": probabilities.max(axis=1)})
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -59,14 +57,14 @@ class MixtureFits:
     def components(self, position: int) -> pd.DataFrame:
         """One series' fit, with one row a component."""
         columns = {name.removesuffix("s"): getattr(self, name)[position] for name in _OF_COMPONENTS}
-        return pd.DataFrame(columns, index=pd.RangeIndex(1, self.weights.shape[1] + 1, name="component"))
+        return pd.DataFrame(columns, index=pd.RangeIndex(self.weights.shape[1], name="component"))
 
     def to_frame(self) -> pd.DataFrame:
-        """One row a series. Each component has the columns `weight_1`, `mean_1` and so on."""
+        """One row a series. Each component has the columns `weight_0`, `mean_0` and so on."""
         columns = {name: getattr(self, name) for name in _OVERALL}
         for k in range(self.weights.shape[1]):
             for name in _OF_COMPONENTS:
-                columns[f"{name.removesuffix('s')}_{k + 1}"] = getattr(self, name)[:, k]
+                columns[f"{name.removesuffix('s')}_{k}"] = getattr(self, name)[:, k]
         return pd.DataFrame(columns, index=self.names)
 
     def summary(self) -> pd.DataFrame:
@@ -82,7 +80,7 @@ class MixtureFits:
         >>> from bmmjax import fit_many
         >>> fits = fit_many([0, 1, 9, 10, 4, 6], 10, by=list("aaaabb"))
         >>> fits.predict([0, 10], 10, by=["a", "a"]).component.tolist()
-        [1, 2]
+        [0, 1]
         """
         check_same_order(h, by, ("h", "by"))
         successes, trials, _ = check_series(h, n)

@@ -22,6 +22,13 @@ class Model(NamedTuple):
     def n_parameters(self) -> int:
         return (3 if self.overdispersed else 2) * self.n_components - 1
 
+    def nested(self, n_components: int) -> list["Model"]:
+        """The models of that size in this family and in any simpler one, the simplest first."""
+        return [Model(n_components, family) for family in (False, True)[: 1 + self.overdispersed]]
+
+    def contains(self, other: "Model") -> bool:
+        return self.n_components >= other.n_components and self.overdispersed >= other.overdispersed
+
 
 class Components(NamedTuple):
     """Arrays of shape (series, K)."""
@@ -55,6 +62,12 @@ class Fits(NamedTuple):
     log_likelihood: NDArray
     entropy: NDArray
     observations: NDArray
+
+    @staticmethod
+    def empty(n_series: int, n_components: int) -> "Fits":
+        components = Components(*np.zeros((3, n_series, n_components)))
+        flags = np.zeros((n_series, n_components), np.int8), np.zeros(n_series, bool), np.zeros(n_series, int)
+        return Fits(components, *flags, *np.zeros((3, n_series)))
 
 
 def to_components(proportions: Proportions, sizes: NDArray) -> Components:

@@ -81,7 +81,7 @@ def components(
     for k in np.flatnonzero(model.weights_ > 0).tolist() if model.n_components_ > 1 else []:
         dashes = style.LINES[k % len(style.LINES)]
         (line,) = ax.plot(centres, expected[k], linestyle=dashes, markersize=3, **style.look(k))
-        entries.append((line, f"{k + 1}: mean {model.mean_[k]:.3g}, weight {model.weights_[k]:.2g}"))
+        entries.append((line, f"{k}: mean {model.mean_[k]:.3g}, weight {model.weights_[k]:.2g}"))
     # One tall bar, as of a word's zeros, would flatten all others.
     if observed.max() > 0.8 * observed.sum() > 50:
         ax.set_yscale("log")
@@ -164,7 +164,7 @@ def series(fits: MixtureFits, *, ax: Axes | None = None) -> Axes:
     look = style.dots(len(rows))
     area = look.pop("s") * (4.5 if is_named else 3)
     entries = [
-        (ax.scatter(means[:, k], rows, area * weights[:, k], **look, **style.look(k)), k + 1)
+        (ax.scatter(means[:, k], rows, area * weights[:, k], **look, **style.look(k)), k)
         for k in range(weights.shape[1])
     ]
     if is_named:

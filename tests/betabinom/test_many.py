@@ -63,7 +63,7 @@ def test_degenerate_series_are_named_and_spoil_nothing():
     rats = example("rat_tumours")
     h = pd.DataFrame({"zero": 0 * rats.h, "rats": rats.h, "unseen": 0 * rats.h})
     frame = fit_many(h, pd.DataFrame({"zero": rats.n, "rats": rats.n, "unseen": 0})).to_frame()
-    assert frame.boundary_1.to_dict() == {"zero": "zero", "rats": "interior", "unseen": "empty"}
+    assert frame.boundary_0.to_dict() == {"zero": "zero", "rats": "interior", "unseen": "empty"}
     np.testing.assert_allclose(frame.log_likelihood, [0, -153.494158, 0], atol=1e-6)
     assert frame.converged.all()
     assert np.isfinite(frame.select_dtypes("number")).all(axis=None)

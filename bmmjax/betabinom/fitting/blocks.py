@@ -1,5 +1,6 @@
 """Cut many series into blocks that bound the memory, and work on the blocks in parallel."""
 
+import functools
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -19,7 +20,7 @@ from bmmjax.betabinom.fitting.descent import Optimizer
 from bmmjax.betabinom.fitting.lanes import Engine
 from bmmjax.betabinom.fitting.search import Effort, fit_models
 from bmmjax.betabinom.fitting.workspace import Workspace
-from bmmjax.betabinom.results import Components, Fits, Model
+from bmmjax.betabinom.results import Fits, Model
 
 Result = TypeVar("Result")
 
@@ -134,30 +135,38 @@ def map_blocks(
     return parts[0] if len(parts) == 1 else jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
 
-def _in_checkpoint(
-    source: SeriesSource, models: Sequence[Model], settings: Settings
-) -> Callable[[int, Callable[[], list[Fits]]], list[Fits]]:
+def fit_blocks(
+    fit: Callable[..., Result],
+    source: SeriesSource,
+    n_components: int,
+    settings: Settings,
+    description: Any,
+    layout: Result,
+) -> Result:
+    """`map_blocks` for a search, with the checkpoint that `settings` asks for.
+
+    `description` tells this job from others in a checkpoint, and `layout` has the structure of a result.
+    """
+    work = functools.partial(fit, effort=choose_effort(len(source.listed_sizes), settings))
+    if settings.checkpoint is None:
+        return map_blocks(work, source, n_components, settings)
     if settings.optimizer is not None:
         raise ValueError("A checkpoint cannot tell one optimizer from another. Drop one of the two options.")
-    choices = models, settings._replace(progress=None, checkpoint=None), _edges(source)
-    checkpoint = Checkpoint(settings.checkpoint, source, choices)
-    layout = jax.tree.structure([Fits._make([Components._make([0] * 3), *[0] * 6])] * len(models))
-    process = processes.position()
+    choices = description, settings._replace(progress=None, checkpoint=None), _edges(source)
+    checkpoint, process = Checkpoint(settings.checkpoint, source, choices), processes.position()
 
-    def remember(number: int, compute: Callable[[], list[Fits]]) -> list[Fits]:
+    def remember(number: int, compute: Callable[[], Result]) -> Result:
         name = f"series-{process}-{number}"
         if (stored := checkpoint.load(name)) is not None:
-            return jax.tree.unflatten(layout, stored)
-        checkpoint.save(name, jax.tree.leaves(fits := compute()))
-        return fits
+            return jax.tree.unflatten(jax.tree.structure(layout), stored)
+        checkpoint.save(name, jax.tree.leaves(result := compute()))
+        return result
 
-    return remember
+    return map_blocks(work, source, n_components, settings, remember)
 
 
 def fit_series(source: SeriesSource, models: Sequence[Model], settings: Settings) -> dict[Model, Fits]:
     """Fit every model to every series."""
-    effort = choose_effort(len(source.listed_sizes), settings)
-    largest = max(model.n_components for model in models)
-    memory = [] if settings.checkpoint is None else [_in_checkpoint(source, models, settings)]
-    fitted = map_blocks(lambda space: fit_models(space, models, effort), source, largest, settings, *memory)
-    return dict(zip(models, fitted, strict=True))
+    fit, largest = functools.partial(fit_models, models=models), max(model.n_components for model in models)
+    layout = [Fits.empty(0, 1)] * len(models)
+    return dict(zip(models, fit_blocks(fit, source, largest, settings, models, layout), strict=True))

@@ -40,7 +40,8 @@ class Store(NamedTuple):
     """Cells on the device."""
 
     cells: jax.Array
-    offsets: NDArray
+    first: NDArray  # of each series
+    lengths: NDArray
 
 
 class Problems(NamedTuple):
@@ -76,7 +77,10 @@ def upload(levels: Sequence[Cells], capacity: int) -> list[Store]:
     for cells, first, last in zip(levels, firsts[:-1], firsts[1:], strict=True):
         np.stack(cells[:3], axis=1, out=padded[first:last])
     on_device = jax.device_put(padded, may_alias=True)
-    return [Store(on_device, cells.offsets + first) for cells, first in zip(levels, firsts, strict=False)]
+    return [
+        Store(on_device, cells.offsets[:-1] + first, cells.lengths)
+        for cells, first in zip(levels, firsts, strict=False)
+    ]
 
 
 def _plan_call(lengths: NDArray, lanes: int) -> tuple[int, int]:
@@ -107,8 +111,8 @@ def maximise(engine: Engine, store: Store, pads: Pads, problems: Problems, overd
     climbs = descent.Climbs(progress, lower, upper, tolerance, sizes, *take((pads, box(pads)), series))
     table, first, lengths = (
         np.ascontiguousarray(pack(climbs)),
-        store.offsets[series],
-        np.diff(store.offsets)[series],
+        store.first[series],
+        store.lengths[series],
     )
 
     def run(chosen: NDArray, rows: int) -> None:

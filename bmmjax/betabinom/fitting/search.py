@@ -100,18 +100,6 @@ def _best(space: Workspace, candidates: Candidates, tolerance: float) -> Candida
     return take(*_contenders(space, candidates, tolerance))
 
 
-def _explore(space: Workspace, model: Model, smaller: Candidates | None, effort: Effort) -> Candidates:
-    """Local optima on the coarsest cells. They include the smaller fit, so that this one is never worse."""
-    if smaller is None:
-        series = np.arange(space.n_series)
-        point = space.encode(starts.first_start(space.levels[0], space.summary), series)
-        return _climb(
-            space, Starts(series, np.ones_like(series), point), model.overdispersed, effort.tolerance, 0
-        )
-    points = _larger_starts(space, smaller, model, effort)
-    return _join([smaller, _climb(space, points, model.overdispersed, effort.search_tolerance, 0)])
-
-
 def _polish(space: Workspace, candidates: Candidates, model: Model, effort: Effort) -> Candidates:
     """Carry the leaders through the finer levels, with every rival that could overtake them."""
 
@@ -147,23 +135,56 @@ def _report(space: Workspace, best: Candidates, model: Model) -> Fits:
     return Fits(components, boundary, found.converged, found.steps, *totals)
 
 
+class Search:
+    """Fits ever larger models to a block of series. None fits worse than an earlier one that it contains."""
+
+    def __init__(self, space: Workspace, effort: Effort) -> None:
+        self.space = space
+        self.effort = effort._replace(search_tolerance=effort.tolerance) if len(space.levels) == 1 else effort
+        self._coarse: dict[Model, Candidates] = {}
+        self._polished: dict[Model, Candidates] = {}
+
+    def explore(self, model: Model) -> Candidates:
+        """Local optima on the coarsest cells. They include the best fit with one component fewer."""
+        space, effort, smaller = self.space, self.effort, model._replace(n_components=model.n_components - 1)
+        if model.n_components == 1:
+            series = np.arange(space.n_series)
+            point = space.encode(starts.first_start(space.levels[0], space.summary), series)
+            points = Starts(series, np.ones_like(series), point)
+            candidates = _climb(space, points, model.overdispersed, effort.tolerance, 0)
+        else:
+            if smaller not in self._coarse:
+                self.explore(smaller)
+            points = _larger_starts(space, self._coarse[smaller], model, effort)
+            larger = _climb(space, points, model.overdispersed, effort.search_tolerance, 0)
+            candidates = _join([self._coarse[smaller], larger])
+        self._coarse[model] = _best(space, candidates, effort.search_tolerance)
+        return candidates
+
+    def fit(self, model: Model) -> Fits:
+        nested = [fit for other, fit in self._polished.items() if model.contains(other)]
+        finalists = _join([*nested, _polish(self.space, self.explore(model), model, self.effort)])
+        self._polished[model] = _best(self.space, finalists, self.effort.tolerance)
+        return _report(self.space, self._polished[model], model)
+
+    def restrict(self, series: NDArray, n_components: int) -> None:
+        """Go on with some of the series alone, in a program compiled for `n_components`."""
+        old, self.space = self.space, self.space.subset(series, n_components)
+        renumbered = np.arange(len(series))
+        for fits in (self._coarse, self._polished):
+            for model, best in fits.items():
+                _, sizes, found = best = take(best, series)
+                point = self.space.encode(
+                    _components(old, best, model.n_components).as_mixtures(), renumbered
+                )
+                fits[model] = Candidates(renumbered, sizes, found._replace(point=point))
+
+
 def fit_models(space: Workspace, models: Sequence[Model], effort: Effort) -> list[Fits]:
-    """Fit `models` to every series. None fits worse than another of them that it contains."""
-    if len(space.levels) == 1:
-        effort = effort._replace(search_tolerance=effort.tolerance)
-    polished: dict[Model, Candidates] = {}
-    for overdispersed in (False, True):
-        smaller = None
-        largest = max((m.n_components for m in models if m.overdispersed == overdispersed), default=0)
-        for size in range(1, largest + 1):
-            model = Model(size, overdispersed)
-            candidates = _explore(space, model, smaller, effort)
-            smaller = _best(space, candidates, effort.search_tolerance)
-            if model in models:
-                nested = [fit for other, fit in polished.items() if other.n_components <= size]
-                finalists = _join([*nested, _polish(space, candidates, model, effort)])
-                polished[model] = _best(space, finalists, effort.tolerance)
-    return [_report(space, polished[model], model) for model in models]
+    """Fit `models` to every series."""
+    search = Search(space, effort)
+    fitted = {model: search.fit(model) for model in sorted(models)}
+    return [fitted[model] for model in models]
 
 
 def local_optima(
@@ -174,11 +195,7 @@ def local_optima(
     `fitted` is among them. One with fewer components than `model` has the others empty.
     """
     effort = Effort(None, _MOST_STARTS, 1e-5, 1e-8, seed)
-    smaller = None
-    for size in range(1, model.n_components + 1):
-        candidates = _explore(space, model._replace(n_components=size), smaller, effort)
-        smaller = _best(space, candidates, effort.search_tolerance)
-    candidates, _ = _contenders(space, candidates, 1e-3)
+    candidates, _ = _contenders(space, Search(space, effort).explore(model), 1e-3)
     value = candidates.found.value
     near = take(candidates, np.flatnonzero(value > value[0] - within - (5 if len(space.levels) > 1 else 0)))
     series = np.zeros(len(near.series) + 1, int)

@@ -1,5 +1,6 @@
 """One block of series on the device, at several levels of detail."""
 
+import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from bmmjax._numerics.shapes import spans
 from bmmjax.betabinom import coordinates
 from bmmjax.betabinom.cells import Block, Cells, Summary, coarse_cells, exact_cells, select, summarise
 from bmmjax.betabinom.coordinates import Mixtures, Proportions
-from bmmjax.betabinom.fitting.lanes import Engine, Problems, Solutions, maximise, take, upload
+from bmmjax.betabinom.fitting.lanes import Engine, Problems, Solutions, Store, maximise, take, upload
 from bmmjax.betabinom.pointwise import log_joint
 from bmmjax.betabinom.results import Components, to_components
 
@@ -61,13 +62,26 @@ class Workspace:
         block = block._replace(
             listed=block.listed._replace(count=block.listed.count / self.unit[block.listed.series])
         )
-        self.engine, self.listed, self.summary = engine, block.listed, summarise(block)
+        self.listed, self.summary = block.listed, summarise(block)
         self.levels = _levels(block)
         self.stores = upload(self.levels, engine.capacity)
+        self._use(engine)
+
+    def _use(self, engine: Engine) -> None:
+        self.engine = engine
         self.pads = coordinates.make_pads(engine.n_components, self.summary)
         self.limits = coordinates.box(self.pads)
         self.n_series = len(self.listed.lengths)
         self.rounding = _rounding(self.summary)
+
+    def subset(self, series: NDArray, n_components: int) -> "Workspace":
+        """Some of the series, with coordinates for `n_components`. The data stay on the device."""
+        part = copy.copy(self)
+        part.unit, part.summary = take((self.unit, self.summary), series)
+        part.listed, *part.levels = (select(cells, series) for cells in (self.listed, *self.levels))
+        part.stores = [Store(store.cells, *take(store[1:], series)) for store in self.stores]
+        part._use(self.engine._replace(n_components=n_components))
+        return part
 
     def encode(self, mixtures: Mixtures, series: NDArray) -> NDArray:
         return coordinates.encode(

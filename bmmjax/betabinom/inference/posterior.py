@@ -45,8 +45,8 @@ def _walk(
     space: Workspace, level: int, walkers: NDArray, model: Model, generator: np.random.Generator
 ) -> NDArray:
     store, series = space.stores[level], np.zeros(_WALKERS, int)
-    lengths = np.diff(store.offsets)[series]
-    strips = cut_strips(store.offsets[series], lengths, max(lengths[0], 1), _WALKERS)
+    lengths = store.lengths[series]
+    strips = cut_strips(store.first[series], lengths, max(lengths[0], 1), _WALKERS)
     sizes = np.full(_WALKERS, model.n_components)
     batch = Batch(store.cells, strips, *take((space.pads, space.limits), series), sizes, model.overdispersed)
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from bmmjax._runtime.devices import using
 from bmmjax.betabinom import count_options as options
 from bmmjax.betabinom.fitting.blocks import SeriesSource, fit_series
-from bmmjax.betabinom.inference.criteria import criteria
+from bmmjax.betabinom.fitting.selection import criteria
 from bmmjax.betabinom.results import Fits, Model
 
 _MODELS = options.models_within(Model(2))
