@@ -1,12 +1,13 @@
 """One small model of each kind that can be saved, and the files that earlier formats made of them.
 
-    python tests/saved_models.py
+    python tests/saved_models.py [KIND ...]
 
 writes the files of the present format. Those of a released format must never be written again.
 """
 
 import functools
 import json
+import sys
 import warnings
 import zipfile
 from pathlib import Path
@@ -16,7 +17,6 @@ import optax
 import pandas as pd
 
 import bmmjax
-from bmmjax._persistence import stored_classes
 from bmmjax._persistence.models import FORMAT
 
 FOLDER = Path(__file__).parent / "_persistence" / "saved"
@@ -59,7 +59,7 @@ def _count_mixture():
     return model.set_params(optimizer=optax.adam(0.1))
 
 
-# By stored name: how to fit one, and the numbers that it must give for ever.
+# By kind: how to fit one, and the numbers that its files must always give.
 EXAMPLES = {
     "beta-binomial mixture": (
         _count_mixture,
@@ -67,7 +67,7 @@ EXAMPLES = {
     ),
     "mixture fits": (
         lambda: bmmjax.fit_many(H, N, by=DAYS),
-        lambda m: [m.predict(H, N, DAYS), m.log_likelihood],
+        lambda m: [m.predict(H, N, DAYS)[["probability", "estimate"]], m.log_likelihood],
     ),
     "dp mixture": (
         lambda: bmmjax.DPMixture(**BRIEF).fit(TABLE, groups=SITES),
@@ -96,15 +96,54 @@ EXAMPLES = {
 }
 
 
+WIDE_PANEL = PANEL.assign(
+    z=np.cos(np.arange(59.0) ** 2), kind=np.where(np.arange(59) % 7 < 3, "u", "v"), sex=np.arange(59) // 3 % 2
+)
+NUMBERS = np.c_[X, Y]
+BRIEFER = BRIEF | {"n_sweeps": 8, "max_sweeps": 8}
+
+# Models that store what the examples do not. Only format 1 has files of them.
+VARIANTS = {
+    "binomials chosen by auto": (
+        lambda: bmmjax.BetaBinomialMixture("auto").fit(H, N, np.arange(10) / 2),
+        lambda m: [m.predict_proba(H, N, plug_in=True), m.confidence_intervals().fillna(0), m.sample(N)],
+    ),
+    "finite mixture of known variance": (
+        lambda: bmmjax.DPMixture(**BRIEFER, kernel="known variance", variance=[1, 2], prior="finite").fit(
+            NUMBERS
+        ),
+        lambda m: [m.predict_proba(NUMBERS[:8]), m.score_samples(NUMBERS[:8]), m.probabilities_[:8]],
+    ),
+    "paper classifier": (
+        lambda: bmmjax.DPMixtureClassifier("paper", priors="uniform", n_sweeps=8).fit(NUMBERS, CLASSES),
+        lambda m: [m.class_log_densities(NUMBERS[:8]), m.loo_probabilities_[:8], m.loo_confusion_],
+    ),
+    "classifier of constant columns": (
+        lambda: bmmjax.DPMixtureClassifier().fit(0 * X, CLASSES),
+        lambda m: [m.predict_proba(X[:2]), m.summary().fillna(0)],
+    ),
+    "independent panel with categories": (
+        lambda: bmmjax.DynamicClustering(**BRIEFER, independent=True).fit(
+            WIDE_PANEL, subject="who", time="$day^$", period="month"
+        ),
+        lambda m: [
+            m.score_samples(WIDE_PANEL[:8]),
+            m.impute(WIDE_PANEL[:8])[["z", "sex"]],
+            m.uncertainty_[:8],
+        ],
+    ),
+}
+
+
 @functools.cache
 def fitted(name):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The c(hains|lusters)")  # such short chains need not agree
-        return EXAMPLES[name][0]()
+        return (EXAMPLES | VARIANTS)[name][0]()
 
 
 def answers(name, model):
-    return np.concatenate([np.asarray(part, float).ravel() for part in EXAMPLES[name][1](model)])
+    return np.concatenate([np.asarray(part, float).ravel() for part in (EXAMPLES | VARIANTS)[name][1](model)])
 
 
 def file_of(name, version=FORMAT):
@@ -112,45 +151,41 @@ def file_of(name, version=FORMAT):
 
 
 def layout(path):
-    """Each place in a file, with the kind of value that is stored there."""
+    """Each place in a file's state, with the kind of value that is stored there."""
     archive, places = zipfile.ZipFile(path), set()
 
     def visit(node, place):
-        kind, parts = next(iter(node.items())) if isinstance(node, dict) else (type(node).__name__, node)
-        if kind == "array":
-            array = np.load(archive.open(f"{parts}.npy"))
-            kind = f"{array.dtype.kind} array of {array.ndim} axes"
-        places.add(f"{place}: {kind}")
-        if kind == "record":
-            for field, part in parts[1].items():
-                visit(part, f"{place}/{parts[0]}.{field}")
-        for key, part in parts if kind == "dict" else []:
-            visit(part, f"{place}[{key}]")
-        for part in parts if kind in ("list", "tuple") else []:
-            visit(part, f"{place}[]")
+        if isinstance(node, dict) and "$array" in node:
+            array = np.load(archive.open(node["$array"]))
+            places.add(f"{place}: {array.dtype.kind} array of {array.ndim} axes")
+        elif isinstance(node, dict):
+            for name, part in node.items():
+                if name in ("$index", "$frame"):  # their parts depend on the version of pandas
+                    places.add(f"{place}: {name}")
+                else:
+                    visit(part, f"{place}/{name}")
+        elif isinstance(node, list):
+            for part in node:
+                visit(part, f"{place}[]")
+        else:
+            places.add(f"{place}: {type(node).__name__}")
 
     with archive:
-        visit(json.loads(archive.read("model.json"))["model"], "")
+        visit(json.loads(archive.read("model.json"))["state"], "")
     return places
 
 
-def part_fields():
-    """The fields of every class that a model can hold, whether or not an example does."""
-    return {
-        name: stored_classes.declared_fields(stored_classes.class_named(name))
-        for name in stored_classes.PARTS
-    }
+def expected_answers(name, version):
+    return json.loads(file_of(name, version).with_suffix(".json").read_text())
 
 
-def expectations(version=FORMAT):
-    return json.loads((FOLDER / str(version) / "expected.json").read_text())
+def write_files(name, version=FORMAT):
+    file_of(name, version).parent.mkdir(exist_ok=True)
+    bmmjax.save(fitted(name), file_of(name, version))
+    numbers = [float(f"{x:.10g}") for x in answers(name, fitted(name))]
+    file_of(name, version).with_suffix(".json").write_text(json.dumps(numbers) + "\n")
 
 
 if __name__ == "__main__":
-    bmmjax.enable_compilation_cache()
-    (FOLDER / str(FORMAT)).mkdir(parents=True, exist_ok=True)
-    for name in EXAMPLES:
-        bmmjax.save(fitted(name), file_of(name))
-    numbers = {name: [float(f"{x:.10g}") for x in answers(name, fitted(name))] for name in EXAMPLES}
-    text = json.dumps({"fields": part_fields(), "answers": numbers})
-    (FOLDER / str(FORMAT) / "expected.json").write_text(text.replace("], ", "],\n") + "\n")
+    for name in sys.argv[1:] or EXAMPLES:
+        write_files(name)

@@ -1,9 +1,9 @@
-"""The container of a saved model: a zip archive of one JSON document and numbered NumPy arrays."""
+"""The container of a saved model: a zip archive of one JSON document and named NumPy arrays."""
 
 import json
 import math
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,30 +19,30 @@ _COMPRESSED_BYTES = 1 << 27
 _LONGEST_EMPTY_AXIS = 1 << 24
 
 
-def write_archive(path: Path, document: dict[str, Any], arrays: Sequence[NDArray]) -> None:
-    """The same content gives the same bytes."""
-    is_small = sum(array.nbytes + 1024 for array in arrays) <= _COMPRESSED_BYTES
+def write_archive(path: Path, document: dict[str, Any], arrays: Mapping[str, NDArray]) -> None:
+    """Write the archive so that the same content always gives the same bytes."""
+    is_small = sum(array.nbytes + 1024 for array in arrays.values()) <= _COMPRESSED_BYTES
     method = zipfile.ZIP_DEFLATED if is_small else zipfile.ZIP_STORED
     text = json.dumps(document, allow_nan=False, separators=(",", ":"))
     with (
-        replacing(path) as draft,
-        draft.open("wb") as file,
+        replacing(path) as temporary,
+        temporary.open("wb") as file,
         zipfile.ZipFile(file, "w", method, compresslevel=1) as archive,
     ):
         archive.writestr(zipfile.ZipInfo(DOCUMENT), text)
-        for number, array in enumerate(arrays):
-            with archive.open(f"{number}.npy", "w", force_zip64=not is_small) as stream:
+        for name, array in arrays.items():
+            with archive.open(name, "w", force_zip64=not is_small) as stream:
                 np.lib.format.write_array(stream, array, version=(1, 0), allow_pickle=False)
 
 
 def check_shape(shape: Sequence[int], n_values: int) -> None:
-    """An array without values could claim any shape, which its users would then allocate."""
+    """Refuse a false shape. Even an array without values could claim one too large to work with."""
     if math.prod(shape) != n_values or math.prod(filter(None, shape)) > max(n_values, _LONGEST_EMPTY_AXIS):
         raise ValueError(f"an array claims the shape {tuple(shape)} for {n_values:,} values")
 
 
 class ArchiveReader:
-    """Reads each part at most once, and checks its size before and its checksum after."""
+    """Reads each entry at most once. It checks the size before reading, and the checksum after."""
 
     def __init__(self, archive: zipfile.ZipFile, file_size: int) -> None:
         self._archive, self._unread = archive, {entry.filename: entry for entry in archive.infolist()}
@@ -59,14 +59,14 @@ class ArchiveReader:
     def document(self) -> Any:
         return json.loads(self._archive.read(self._take(DOCUMENT, (zipfile.ZIP_STORED,))))
 
-    def array(self, number: int) -> NDArray:
-        entry = self._take(f"{number}.npy", (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED))
+    def array(self, name: str) -> NDArray:
+        entry = self._take(name, (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED))
         with self._archive.open(entry) as stream:
             if np.lib.format.read_magic(stream) != (1, 0):
-                raise ValueError(f"{entry.filename} is not of version 1.0")
+                raise ValueError(f"{name} is not of version 1.0")
             shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
             if dtype.kind not in ARRAY_KINDS or not dtype.itemsize:
-                raise ValueError(f"{entry.filename} holds values of type {dtype}")
+                raise ValueError(f"{name} holds values of type {dtype}")
             n_values, spare = divmod(entry.file_size - stream.tell(), dtype.itemsize)
             check_shape(shape, -1 if spare else n_values)
             stream.seek(0)

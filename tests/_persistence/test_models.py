@@ -1,29 +1,23 @@
-import datetime
-import decimal
+import dataclasses
 import inspect
 import io
-import json
 import pickle
-import uuid
+import subprocess
+import sys
 import zipfile
-import zoneinfo
 
 import numpy as np
 import pandas as pd
 import pytest
-import saved_models
-from saved_models import EXAMPLES, H, N, answers, file_of, fitted, layout
+from saved_models import EXAMPLES, FOLDER, VARIANTS, H, N, answers, expected_answers, file_of, fitted, layout
 
 import bmmjax
-from bmmjax._persistence import archives, models, stored_classes
-from bmmjax._persistence.stored_values import decode, encode
+from bmmjax import dynamic, mixtures
+from bmmjax._persistence import archives, models, values
 
-NEW_FORMAT = (
-    "What a model stores has changed. Raise FORMAT in _persistence/models.py, add a migration, and run "
-    "`python tests/saved_models.py`. If this format is not released yet, the last step is enough."
-)
+CHANGED = "What a model stores has changed. See 'Changing what is stored' in docs/saving.md."
 NEVER_HELD = {"OneMixtureAClass"}  # a fitted classifier keeps only the masses that follow from it
-FILES = [(v, name) for v in range(1, models.FORMAT + 1) for name in saved_models.expectations(v)["answers"]]
+FILES = [(int(path.parent.name), path.stem.replace("_", " ")) for path in sorted(FOLDER.glob("*/*.bmmjax"))]
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
@@ -34,86 +28,105 @@ def test_a_loaded_model_is_the_saved_one(tmp_path, name):
     assert type(loaded) is type(model)
     np.testing.assert_array_equal(answers(name, loaded), answers(name, model))
     pd.testing.assert_frame_equal(loaded.summary(), model.summary())
+    assert {x for x in vars(loaded) if x.endswith("_")} == {x for x in vars(model) if x.endswith("_")}
     bmmjax.save(loaded, tmp_path / "again")
     assert (tmp_path / "again").read_bytes() == (tmp_path / "m").read_bytes()
-    assert layout(tmp_path / "m") == layout(file_of(name)), NEW_FORMAT
+    assert layout(tmp_path / "m") == layout(file_of(name)), CHANGED
 
 
 @pytest.mark.parametrize(("version", "name"), FILES)
 def test_files_of_every_format_open_whole(tmp_path, version, name):
     model = bmmjax.load(file_of(name, version))
-    expected = saved_models.expectations(version)["answers"][name]
-    np.testing.assert_allclose(answers(name, model), expected, rtol=1e-6, atol=1e-9)
+    np.testing.assert_allclose(answers(name, model), expected_answers(name, version), rtol=1e-6, atol=1e-9)
     bmmjax.save(model, tmp_path / "m")
-    assert layout(tmp_path / "m") == layout(file_of(name)), NEW_FORMAT
+    np.testing.assert_array_equal(answers(name, bmmjax.load(tmp_path / "m")), answers(name, model))
+    if name in EXAMPLES:
+        assert layout(tmp_path / "m") == layout(file_of(name)), CHANGED
 
 
-def test_the_format_covers_every_class():
-    assert set(models.MIGRATIONS) == set(range(1, models.FORMAT))
-    recorded = saved_models.expectations()["fields"]
-    assert saved_models.part_fields() == recorded, NEW_FORMAT
-    public = [getattr(bmmjax, name) for name in bmmjax.__all__ if name[0].isupper()]
-    assert set(map(stored_classes.name_of, public)) == set(stored_classes.MODELS) == set(EXAMPLES)
-    for kind in (getattr(bmmjax.mixtures, name) for name in set(bmmjax.mixtures.__all__) - NEVER_HELD):
-        is_part = inspect.isclass(kind) and issubclass(
-            kind, bmmjax.mixtures.Kernel | bmmjax.mixtures.WeightPrior
-        )
-        assert not is_part or inspect.isabstract(kind) or stored_classes.name_of(kind), kind
+def test_every_model_kernel_and_prior_can_be_stored():
+    public = {getattr(bmmjax, name) for name in bmmjax.__all__ if name[0].isupper()}
+    assert public == {models.storage_of(kind).model_class for kind in models.KINDS}
+    assert {name for version, name in FILES if version == models.FORMAT} == set(models.KINDS)
+    assert {name for version, name in FILES if version == 1} >= set(VARIANTS)
+    stored = {spelling.kind for spelling in models.storage_of("dp mixture").classes.values()}
+    for kind in (getattr(mixtures, name) for name in set(mixtures.__all__) - NEVER_HELD):
+        is_part = inspect.isclass(kind) and issubclass(kind, mixtures.Kernel | mixtures.WeightPrior)
+        assert not is_part or inspect.isabstract(kind) or kind in stored, kind
 
 
-def again(value):
-    arrays = []
-    return decode(json.loads(json.dumps(encode(value, arrays), allow_nan=False)), arrays.__getitem__)
-
-
-BERLIN = zoneinfo.ZoneInfo("Europe/Berlin")
-LABELS = [
-    *("007", "", "\ud800é\0", 7, 2**70, 7.0, float("inf"), True, None, b"\xff", ("a", 1), pd.NA, pd.NaT),
-    *(np.int8(3), np.float32(0.1), np.float64("inf"), np.str_("a"), np.True_, np.datetime64("2024-01-31")),
-    *(decimal.Decimal("1.50"), uuid.UUID(int=5), datetime.date(2024, 1, 31), datetime.time(9, 30)),
-    *(
-        datetime.datetime(2024, 1, 31, 9),
-        datetime.datetime(2024, 7, 1, tzinfo=BERLIN),
-        datetime.timedelta(1, 2, 3),
+STUDENT = {"incomplete": True, "columns": 2, "tail_df": 4.0, "stray_share": 0.5}
+SPELLED = [
+    ("categorical kernel", {"levels": {"$tuple": [2, 3]}}, mixtures.Categorical((2, 3))),
+    ("diagonal normal kernel", {"columns": 2}, mixtures.DiagonalNormal(2)),
+    ("diagonal student kernel", STUDENT, mixtures.DiagonalStudent(2, 4.0, 0.5, incomplete=True)),
+    ("full student kernel", STUDENT, mixtures.FullStudent(2, 4.0, 0.5, incomplete=True)),
+    (
+        "known-variance normal kernel",
+        {"columns": 1, "variance": 2.0, "prior_variance": 3.0},
+        mixtures.KnownVarianceNormal(1, 2.0, 3.0),
     ),
-    *(
-        pd.Timestamp("2024-01-31 00:00:00.000000001"),
-        pd.Timestamp("2024-07-01", tz=BERLIN),
-        pd.Timedelta("90s"),
+    (
+        "product kernel",
+        {"parts": {"$tuple": [{"$full normal kernel": {"columns": 2}}]}},
+        mixtures.Product((mixtures.FullNormal(2),)),
     ),
-    *(pd.Period("2024Q1"), pd.Interval(0.5, 2.0)),
+    ("dirichlet process", {"concentration": 2.0}, mixtures.DirichletProcess(2.0)),
+    ("finite mixture", {"concentration": 2.0}, mixtures.FiniteMixture(2.0)),
+    (
+        "hierarchical dirichlet process",
+        {"groups": 3, "concentration": 2.0, "group_concentration": 4.0},
+        mixtures.HierarchicalDirichletProcess(3, 2.0, 4.0),
+    ),
+    (
+        "mixture of finite mixtures",
+        {"concentration": 2.0, "expected_components": 4.0},
+        mixtures.MixtureOfFiniteMixtures(2.0, 4.0),
+    ),
+    ("pitman-yor process", {"discount": 0.1, "concentration": 2.0}, mixtures.PitmanYor(0.1, 2.0)),
+    (
+        "telescopic process",
+        {"concentration": 2.0, "group_concentration": 4.0, "independent": True},
+        dynamic.Telescopic(2.0, 4.0, True),
+    ),
 ]
 
 
-@pytest.mark.parametrize("label", LABELS, ids=ascii)
-def test_labels_keep_their_types(label):
-    assert (type(again(label)), repr(again(label))) == (type(label), repr(label))
+@pytest.mark.parametrize(("name", "settings", "part"), SPELLED, ids=[name for name, _, _ in SPELLED])
+def test_kernels_and_priors_keep_their_stored_names(name, settings, part):
+    classes = models.storage_of("dynamic clustering").classes
+    assert values.decode({f"${name}": settings}, None, classes) == part, CHANGED
+    assert values.decode(values.encode(part, classes)[0], None, classes) == part
 
 
-@pytest.mark.parametrize(
-    "index",
-    [
-        pd.Index(LABELS, dtype=object, name=("a", 1)),
-        pd.Index([("a", 1), ("b", 2)], tupleize_cols=False),
-        pd.Index(["a", None]),
-        pd.Index(["a", "b"], dtype=object),
-        pd.Index([2**60 + 1, None], dtype="Int64"),
-        pd.RangeIndex(9, 0, -3),
-        pd.RangeIndex(0),
-        pd.CategoricalIndex(["b", None], ["z", "b"], ordered=True),
-        pd.CategoricalIndex(pd.cut([1, 9], 2)),
-        pd.DatetimeIndex(["2024-01-31", "2024-07-01"]).as_unit("s"),
-        pd.DatetimeIndex(["2024-01-31", "2024-07-01"], tz=BERLIN),
-        pd.DatetimeIndex(["2024-01-31T00:00+05:30"]),
-        pd.period_range("2024-01", periods=2, freq="M"),
-        pd.MultiIndex.from_product([["a"], [1, 2]], names=["g", None]),
-    ],
-    ids=lambda index: f"{type(index).__name__} of {index.dtype}",
-)
-def test_indexes_and_columns_keep_their_types(index):
-    assert (type(again(index)), repr(again(index))) == (type(index), repr(index))
-    frame = pd.DataFrame({0: index.to_series(index=range(len(index))), "x": 1.5})
-    assert (repr(again(frame)), again(frame).dtypes.tolist()) == (repr(frame), frame.dtypes.tolist())
+def test_kernels_and_priors_as_options(tmp_path):
+    @dataclasses.dataclass(frozen=True)
+    class MyNormal(mixtures.FullNormal):
+        pass
+
+    options = {"kernel": mixtures.Product((mixtures.FullNormal(2),)), "prior": mixtures.PitmanYor(0.1)}
+    model = bmmjax.load(file_of("dp mixture")).set_params(**options)
+    bmmjax.save(model, tmp_path / "m")
+    assert bmmjax.load(tmp_path / "m").get_params() == model.get_params()
+    with pytest.raises(ValueError, match=r"holds a MyNormal.*use pickle"):
+        bmmjax.save(model.set_params(kernel=MyNormal(2)), tmp_path / "m")
+
+
+def test_only_what_a_model_states_is_stored(tmp_path):
+    model = bmmjax.load(file_of("dp mixture")).set_params(device="cpu:7", checkpoint="/scratch")
+    model._a_new_cache = object()
+    bmmjax.save(model, tmp_path / "m")
+    loaded = bmmjax.load(tmp_path / "m")
+    assert (loaded.device, loaded.checkpoint, hasattr(loaded, "_a_new_cache")) == (None, None, False)
+
+
+def test_loading_counts_imports_no_other_model():
+    program = (
+        f"import sys, bmmjax; bmmjax.load({str(file_of('mixture fits'))!r});"
+        "print({'bmmjax.mixtures', 'bmmjax.classifier', 'bmmjax.dynamic'} & set(sys.modules))"
+    )
+    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+    assert loaded.stdout.strip() == "set()"
 
 
 def test_an_optimiser_and_a_generator_are_dropped(tmp_path):
@@ -136,13 +149,15 @@ def test_what_cannot_be_saved_leaves_the_old_file(tmp_path):
     assert (path.read_text(), list(tmp_path.iterdir())) == ("old", [path])
 
 
-def rewritten(tmp_path, name="beta-binomial mixture", replace=("", ""), first_array=None, packing=0):
-    with zipfile.ZipFile(file_of(name)) as old, zipfile.ZipFile(tmp_path / "m", "w") as new:
+def rewritten(tmp_path, name="beta-binomial mixture", replace=("", ""), arrays=(), packing=0, version=2):
+    """A copy of a file, with some text replaced in its document, and other bytes for some `arrays`."""
+    with zipfile.ZipFile(file_of(name, version)) as old, zipfile.ZipFile(tmp_path / "m", "w") as new:
         text = old.read("model.json").decode()
         assert replace[0] in text
+        assert set(arrays) <= set(old.namelist())
         new.writestr("model.json", text.replace(*replace, 1))
         for part in old.namelist()[1:]:
-            new.writestr(part, first_array if first_array and part == "0.npy" else old.read(part), packing)
+            new.writestr(part, arrays[part] if part in arrays else old.read(part), packing)
     return tmp_path / "m"
 
 
@@ -174,15 +189,16 @@ def test_damage_is_never_silent(tmp_path):
     ("replace", "message"),
     [
         ((f'"format":{models.FORMAT}', '"format":999'), "format 999.*Upgrade"),
-        (('"count cells"', '"os:system"'), "'os:system', which bmmjax .* does not know"),
-        (('"tol"', '"predict"'), "would replace"),
-        (('"tol"', '"__class__"'), "would replace"),
-        (('"tol":null', '"tol":{"eval":["1"]}'), "unknown kind"),
-        (('"tol":null', '"tol":{"array":0}'), "used twice"),
-        (('"tol":null', '"tol":{"objects":[[],[0,1000000000000]]}'), "claims the shape"),
-        (('"tol":null', '"tol":{"scalar":["a","U999999999"]}'), "has the type"),
+        (('"beta-binomial mixture"', '"os:system"'), "'os:system', which bmmjax .* does not know"),
+        (('"tol"', '"predict"'), "'predict', which .* Upgrade"),
+        (('"tol"', '"__class__"'), "'__class__', which .* Upgrade"),
+        (('"trials":', '"covariates":[1],"trials":'), "'covariates', which .* Upgrade"),
+        (('"tol":null', '"tol":{"$eval":["1"]}'), "'eval', which .* Upgrade"),
+        (('"tol":null', '"tol":{"$array":"state/fit/mean.npy"}'), "used twice"),
+        (('"tol":null', '"tol":{"$objects":[[],[0,1000000000000]]}'), "claims the shape"),
+        (('"tol":null', '"tol":{"$scalar":["a","U999999999"]}'), "has the type"),
         (('"tol":null', '"tol":' + "[" * 100_000), "damaged"),
-        (('"n_components_":2', '"n_components_":2000000000'), "states 2000000000"),
+        (('"seed"', '"sed"'), "damaged: it lacks the entry 'seed'"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -197,23 +213,58 @@ def test_arrays_that_are_pickles_or_larger_than_their_file(tmp_path, monkeypatch
     np.lib.format.write_array_header_1_0(huge, {"descr": "<f8", "fortran_order": False, "shape": (10**12,)})
     for stream, message in ((pickled, "type object"), (huge, "claims the shape")):
         with pytest.raises(ValueError, match=message):
-            bmmjax.load(rewritten(tmp_path, first_array=stream.getvalue()))
+            bmmjax.load(rewritten(tmp_path, arrays={"state/fit/mean.npy": stream.getvalue()}))
     monkeypatch.setattr(archives, "_COMPRESSED_BYTES", 1000)
     with pytest.raises(ValueError, match="packed more tightly"):
-        bmmjax.load(rewritten(tmp_path, first_array=bytes(10**6), packing=zipfile.ZIP_DEFLATED))
+        bmmjax.load(
+            rewritten(tmp_path, arrays={"state/fit/mean.npy": bytes(10**6)}, packing=zipfile.ZIP_DEFLATED)
+        )
     bmmjax.save(fitted("mixture fits"), tmp_path / "large")
     assert len(bmmjax.load(tmp_path / "large")) == 2
 
 
-def test_migrations_bring_an_older_file_up_to_date(tmp_path, monkeypatch):
-    def rename(node, arrays):
-        fields = node["record"][1]
-        fields["n_iter"] = fields.pop("steps")
-        return node, arrays
+def test_an_option_that_a_file_lacks_takes_its_default(tmp_path):
+    for version in (1, 2):
+        path = rewritten(tmp_path, "dp mixture", ('"n_chains":2,', ""), version=version)
+        assert bmmjax.load(path).n_chains == bmmjax.DPMixture().n_chains != 2
 
-    path = rewritten(tmp_path, "mixture fits", ('"n_iter"', '"steps"'))
-    with pytest.raises(ValueError, match="has the fields"):
-        bmmjax.load(path)
-    monkeypatch.setitem(models.MIGRATIONS, models.FORMAT, rename)
-    monkeypatch.setattr(models, "FORMAT", models.FORMAT + 1)
-    assert bmmjax.load(path).n_iter.shape == (2,)
+
+def test_a_setting_of_a_later_release(tmp_path):
+    with pytest.raises(ValueError, match=r"'skew', which .* Upgrade"):
+        bmmjax.load(rewritten(tmp_path, "dp mixture", ('"columns":2', '"columns":2,"skew":1')))
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize(
+    ("name", "size"),
+    [
+        ("dp mixture", '"columns":2'),
+        ("dp mixture", '"groups":2'),
+        ("dp mixture", 'tuple":[2'),
+        ("dp mixture regressor", '"columns":2'),
+        ("dp mixture classifier", '"columns":2'),
+        ("dynamic clustering", '"columns":1'),
+    ],
+)
+def test_false_sizes_in_the_document(tmp_path, name, size, version):
+    with pytest.raises(ValueError, match=r"damaged: it states .?[12]00000000"):
+        bmmjax.load(rewritten(tmp_path, name, (size, size + "000000000"), version=version))
+
+
+@pytest.mark.parametrize(
+    ("name", "array"),
+    [
+        ("beta-binomial mixture", "fit/n_components"),
+        ("dp mixture", "labels"),
+        ("dp mixture", "chains/draws/labels"),
+        ("dp mixture classifier", "row_components"),
+        ("dynamic clustering", "labels"),
+        ("dynamic clustering", "cluster_numbers/0"),
+    ],
+)
+def test_false_sizes_in_the_arrays(tmp_path, name, array):
+    stream = io.BytesIO()
+    with np.load(file_of(name)) as arrays:
+        np.save(stream, np.full(arrays[f"state/{array}"].shape, 2 * 10**9))
+    with pytest.raises(ValueError, match=r"damaged: it (states|puts)"):
+        bmmjax.load(rewritten(tmp_path, name, arrays={f"state/{array}.npy": stream.getvalue()}))

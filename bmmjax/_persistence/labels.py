@@ -11,10 +11,13 @@ import pandas as pd
 
 
 class Spelling(NamedTuple):
-    """How values of exactly one type become a list of storable values, and back."""
+    """How values of exactly one type become simpler values, and back.
+
+    `write` returns the arguments of `read`: a list of them, or a dictionary of them by name.
+    """
 
     kind: type
-    write: Callable[[Any], list[Any]]
+    write: Callable[[Any], list[Any] | dict[str, Any]]
     read: Callable[..., Any]
 
 

@@ -1,9 +1,12 @@
-"""Values as JSON and arrays. What is not plain JSON is an object with one key, which names its kind."""
+"""Values as JSON and arrays.
+
+A value that JSON has no type for is an object with one key, which names its kind: {"$tuple": [1, 2]}.
+"""
 
 import datetime
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -11,15 +14,19 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bmmjax._persistence import stored_classes
 from bmmjax._persistence.archives import ARRAY_KINDS, check_shape
-from bmmjax._persistence.stored_labels import SPELLINGS, zone_name, zone_named
+from bmmjax._persistence.labels import SPELLINGS, Spelling, zone_name, zone_named
 
-_SPELLED = {spelling.kind: name for name, spelling in SPELLINGS.items()}
 _NULLABLE = re.compile(r"str|string|boolean|U?Int(8|16|32|64)|Float(32|64)")
+# Keys become parts of the names of arrays, so a dictionary with any other key is stored as pairs.
+_PLAIN_KEY = re.compile(r"[a-z0-9_]+(/[a-z0-9_]+)?")
 
-Parts = tuple[str, list[Any]]
+Parts = tuple[str, Any]
 """The kind of a value, and the simpler values that it is made of."""
+
+
+class UnknownContentError(ValueError):
+    """A file holds something that only a later release knows."""
 
 
 def _values_of(column: pd.Series | pd.Index) -> Any:
@@ -54,10 +61,11 @@ def _pandas_parts(value: Any) -> Parts | None:
     return _extension_parts(value) if isinstance(value, pd.api.extensions.ExtensionArray) else None
 
 
-def _parts(value: Any) -> Parts:
+def _parts(value: Any, spellings: Mapping[str, Spelling]) -> Parts:
     kind = type(value)
-    if kind in _SPELLED:
-        return _SPELLED[kind], SPELLINGS[_SPELLED[kind]].write(value)
+    for name, spelling in spellings.items():
+        if kind is spelling.kind:
+            return name, spelling.write(value)
     if kind is tuple:
         return "tuple", list(value)
     if kind is dict:
@@ -70,27 +78,33 @@ def _parts(value: Any) -> Parts:
     if parts := _pandas_parts(value):
         return parts
     raise ValueError(
-        f"The model holds a {kind.__name__} ({value!r:.60}), which a saved model cannot. Fit it with labels "
-        "and options that are text, numbers or dates."
+        f"The model holds a {kind.__name__} ({value!r:.60}), which a saved model cannot. It can hold text, "
+        "numbers, dates, and the kernels and priors that come with bmmjax. Fit with those, or use pickle."
     )
 
 
-def encode(value: Any, arrays: list[NDArray]) -> Any:
-    """`value` as JSON, in which an array is its position in `arrays`."""
-    if value is None or type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value)):
-        return value
-    if type(value) is list:
-        return [encode(item, arrays) for item in value]
-    if isinstance(value, np.random.Generator | np.random.RandomState):
-        return None  # the seed that the fit drew from it is stored
-    if isinstance(value, jax.Array) or (isinstance(value, np.ndarray) and value.dtype.kind in ARRAY_KINDS):
-        arrays.append(np.asarray(value))
-        return {"array": len(arrays) - 1}
-    if name := stored_classes.name_of(type(value)):
-        fields = stored_classes.fields_of(value)
-        return {"record": [name, {field: encode(part, arrays) for field, part in fields.items()}]}
-    kind, parts = _parts(value)
-    return {kind: encode(parts, arrays)}
+def encode(root: Any, classes: Mapping[str, Spelling]) -> tuple[Any, dict[str, NDArray]]:
+    """`root` as JSON, and its arrays, each named by its place. It may hold instances of `classes`."""
+    spellings, arrays = {**SPELLINGS, **classes}, {}
+
+    def visit(value: Any, place: str) -> Any:
+        kind = type(value)
+        if value is None or kind in (bool, int, str) or (kind is float and math.isfinite(value)):
+            return value
+        if kind is list:
+            return [visit(item, f"{place}/{position}") for position, item in enumerate(value)]
+        if kind is dict and all(type(key) is str and _PLAIN_KEY.fullmatch(key) for key in value):
+            return {key: visit(part, f"{place}/{key}") for key, part in value.items()}
+        if isinstance(value, np.random.Generator | np.random.RandomState):
+            return None  # the seed that the fit drew from it is stored
+        if isinstance(value, jax.Array | np.ndarray) and value.dtype.kind in ARRAY_KINDS:
+            name = f"{place.removeprefix('/')}.npy"
+            arrays[name] = np.asarray(value)
+            return {"$array": name}
+        name, parts = _parts(value, spellings)
+        return {f"${name}": visit(parts, place)}
+
+    return visit(root, ""), arrays
 
 
 def _read_objects(items: list[Any], shape: list[int]) -> NDArray:
@@ -147,19 +161,42 @@ _READERS: dict[str, Callable[..., Any]] = {
 }
 
 
-def decode(node: Any, array: Callable[[int], NDArray]) -> Any:
-    """The inverse of `encode`. It calls nothing but the readers above and the listed classes."""
+def decode(root: Any, array: Callable[[str], NDArray], classes: Mapping[str, Spelling]) -> Any:
+    """The inverse of `encode`. It calls nothing but the readers above and those of `classes`."""
+    readers = _READERS | {name: spelling.read for name, spelling in classes.items()}
+
+    def visit(node: Any) -> Any:
+        if isinstance(node, list):
+            return list(map(visit, node))
+        if not isinstance(node, dict):
+            return node
+        if not any(key.startswith("$") for key in node):
+            return {key: visit(part) for key, part in node.items()}
+        ((key, parts),) = node.items()
+        if (kind := key[1:]) == "array":
+            return array(parts)
+        if kind not in readers:
+            raise UnknownContentError(kind)
+        return readers[kind](**visit(parts)) if isinstance(parts, dict) else readers[kind](*visit(parts))
+
+    return visit(root)
+
+
+def from_format_1(node: Any, classes: Mapping[str, Spelling]) -> Any:
+    """The JSON of a value in format 1, respelled for `decode`.
+
+    Format 1 numbered its arrays, and stored an object as a record of its class's name and its fields.
+    The record of anything but a kernel or a prior becomes a plain dictionary of those fields.
+    """
     if isinstance(node, list):
-        return [decode(item, array) for item in node]
+        return [from_format_1(item, classes) for item in node]
     if not isinstance(node, dict):
         return node
     ((kind, parts),) = node.items()
     if kind == "array":
-        return array(parts)
-    if kind == "record":
-        name, fields = parts
-        stored_classes.class_named(name)  # before its fields, which may be unknown too
-        return stored_classes.build(name, {field: decode(part, array) for field, part in fields.items()})
-    if kind not in _READERS:
-        raise ValueError(f"a value is of the unknown kind {kind!r}")
-    return _READERS[kind](*decode(parts, array))
+        return {"$array": f"{parts}.npy"}
+    if kind != "record":
+        return {f"${kind}": from_format_1(parts, classes)}
+    name, fields = parts
+    fields = {field: from_format_1(part, classes) for field, part in fields.items()}
+    return {f"${name}": fields} if name in classes else fields
