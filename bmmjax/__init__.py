@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from bmmjax._persistence.models import load as load
     from bmmjax._persistence.models import save as save
     from bmmjax._runtime.compilation import enable_compilation_cache as enable_compilation_cache
+    from bmmjax._tables.encoding import UnseenValueWarning as UnseenValueWarning
     from bmmjax.betabinom.estimator import BetaBinomialMixture as BetaBinomialMixture
     from bmmjax.betabinom.inference.likelihood_ratio import likelihood_ratio_test as likelihood_ratio_test
     from bmmjax.betabinom.many import compare_models as compare_models
@@ -34,6 +35,7 @@ _HOMES = {
     "DPMixtureRegressor": "mixtures.regressor",
     "DynamicClustering": "dynamic.estimator",
     "MixtureFits": "betabinom.mixture_fits",
+    "UnseenValueWarning": "_tables.encoding",
     "compare_models": "betabinom.many",
     "enable_compilation_cache": "_runtime.compilation",
     "fit_many": "betabinom.many",

@@ -1,5 +1,7 @@
 """Tables of numbers and categories, turned into the standardised matrix that the kernels read."""
 
+import inspect
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,30 +9,48 @@ import pandas as pd
 import scipy.sparse
 from numpy.typing import NDArray
 
-from bmmjax._tables.row_labels import row_namer
+from bmmjax._runtime.wording import counted
+from bmmjax._tables.row_labels import find_labels, row_namer
 
 MAX_LEVELS = 200
 # Keeps the covariance of two identical columns clear of singular.
 LEAST_CELL_VARIANCE = 1e-7
-# In standard deviations. Beyond it, sums of squares would lose a cluster's own spread.
+# In standard deviations. Beyond it, sums of squares would lose the variance within a cluster.
 _WIDEST_RANGE = 3e4
+# Text with more different numbers than this holds measurements, and not the codes of a category.
+_MOST_CODES = 10
+_NEARLY_ALL = 0.85
+# What Python, NumPy and pandas make of a missing number when they turn it into text.
+_MISSING_AS_TEXT = ("", "nan", "NaN", "None", "<NA>")
+
+
+class UnseenValueWarning(UserWarning):
+    """A prediction ignored values, since the training data say nothing about them.
+
+    `column` is the column's name, and `rows` are the positions of the rows with such a value.
+    """
+
+    column: Any
+    rows: NDArray
 
 
 def as_frame(x: Any, name: str = "X") -> pd.DataFrame:
-    """A data frame with at least one row. A vector is one column."""
+    """A data frame with at least one row and one column. A vector is one column."""
     if scipy.sparse.issparse(x):
         raise ValueError(f"{name} is sparse, which a mixture of normals cannot use. Pass {name}.toarray().")
     if not isinstance(x, pd.DataFrame | pd.Series):
-        x = (
-            x
-            if isinstance(x, np.ma.MaskedArray)
-            else np.asarray(x, object if isinstance(x, list | tuple) else None)
-        )
+        if not isinstance(x, np.ma.MaskedArray):
+            x = np.asarray(x, object if isinstance(x, list | tuple) else None)
         if x.ndim not in (1, 2) or (x.ndim == 1 and len(x) and np.ndim(x[0])):
             raise ValueError(f"{name} has shape {x.shape}, but must be a table whose rows are equally long.")
     frame = pd.DataFrame(x)
     if len(frame) == 0:
         raise ValueError(f"{name} has no rows. Give at least one.")
+    # Here and below, scikit-learn's checks ask for its wording.
+    if frame.shape[1] == 0:
+        raise ValueError(
+            f"{name} has no columns: 0 feature(s) (shape={frame.shape}) while a minimum of 1 is required."
+        )
     if frame.columns.has_duplicates:
         raise ValueError(
             f"{name} has two columns named {frame.columns[frame.columns.duplicated()][0]!r}. Rename one."
@@ -38,29 +58,79 @@ def as_frame(x: Any, name: str = "X") -> pd.DataFrame:
     return frame
 
 
-def _holds_numbers(column: pd.Series) -> bool:
-    kind = pd.api.types.infer_dtype(column, skipna=True)
-    if kind.startswith(("date", "time", "period", "complex")):
-        raise ValueError(
-            f"Column {column.name!r} holds {kind} values. Turn them into numbers, or drop the column."
-        )
-    if kind.startswith("mixed") and kind != "mixed-integer-float":
-        as_numbers(column)
-    return kind in ("floating", "integer", "mixed-integer-float", "decimal", "empty") or kind.startswith(
-        "mixed"
-    )
+def _describe_first(column: pd.Series, is_chosen: NDArray) -> str:
+    """Such as "In row 3, column 'age' is '?'"."""
+    row = int(is_chosen.argmax())
+    return f"{row_namer(column)(row)}, column {column.name!r} is {column.iloc[row : row + 1].tolist()[0]!r}"
+
+
+def _parse_numbers(column: pd.Series) -> tuple[NDArray, NDArray]:
+    """The numbers, and which entries are neither a finite number nor missing."""
+    if column.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported, as in column {column.name!r}. Give real numbers.")
+    if column.dtype.kind in "biuf":
+        numbers = column.to_numpy(float, na_value=np.nan)
+        return numbers, np.isinf(numbers)
+    entries = column.astype(object)
+    numbers = pd.to_numeric(entries, errors="coerce").to_numpy(float, na_value=np.nan)
+    return numbers, ~np.isfinite(numbers) & ~(entries.isna() | entries.isin(_MISSING_AS_TEXT)).to_numpy()
 
 
 def as_numbers(column: pd.Series) -> NDArray:
-    values = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
-    if (is_bad := np.isinf(values) | (np.isnan(values) & column.notna().to_numpy())).any():
-        row = int(is_bad.argmax())
+    """From a column of any dtype, with NaN for what is missing."""
+    numbers, is_odd = _parse_numbers(column)
+    if is_odd.any():
         raise ValueError(
-            f"{row_namer(column)(row)}, column {column.name!r} is "
-            f"{column.iloc[row : row + 1].tolist()[0]!r}, which "
-            "is not a finite number. Correct it, or make it missing (NaN)."
+            f"{_describe_first(column, is_odd)}, which is not a finite number. "
+            "Correct it, or make it missing (NaN)."
         )
-    return values
+    return numbers
+
+
+def _text_holds_numbers(column: pd.Series) -> bool:
+    """Text that is nearly all numbers is refused. Numbers with leading zeros are codes."""
+    codes, distinct = pd.factorize(column)
+    texts = pd.Series(distinct, dtype=object)
+    numbers, is_odd = _parse_numbers(texts)
+    is_number = np.isfinite(numbers)
+    if texts[is_number].str.fullmatch(r"0\d+").any():
+        return False
+    are_measurements = is_number.sum() > max(_MOST_CODES, is_odd.sum())
+    is_odd_row, n_numbers = is_odd[codes] & (codes >= 0), is_number[codes[codes >= 0]].sum()
+    n_entries = n_numbers + is_odd_row.sum()
+    if is_odd.any() and (are_measurements or n_numbers >= _NEARLY_ALL * n_entries):
+        raise ValueError(
+            f"{_describe_first(column, is_odd_row)}, but {n_numbers:,} of its {n_entries:,} entries are "
+            "numbers. Correct the others or make them missing (NaN). If the column is a category, say so "
+            "with astype('category')."
+        )
+    return bool(are_measurements)
+
+
+def _holds_numbers(column: pd.Series) -> bool:
+    kind = pd.api.types.infer_dtype(column, skipna=True)
+    if kind.startswith(("date", "time", "period")):
+        raise ValueError(
+            f"Column {column.name!r} holds {kind} values. Turn them into numbers, or drop the column."
+        )
+    if kind == "string":
+        return _text_holds_numbers(column)
+    return kind.startswith(("floating", "integer", "mixed", "decimal", "empty", "complex"))
+
+
+def _warn_ignored(column: pd.Series, is_ignored: NDArray, cause: str) -> None:
+    if not is_ignored.any():
+        return
+    warning = UnseenValueWarning(
+        f"{_describe_first(column, is_ignored)}, which the model has not seen{cause}. Such values count as "
+        f"missing, here in {is_ignored.sum():,} of {counted(len(column), 'row')}."
+    )
+    warning.column, warning.rows = column.name, np.flatnonzero(is_ignored)
+    # Python shows a warning once for each line that it points to, so that line must be the caller's.
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("bmmjax."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(warning, stacklevel=level)
 
 
 def looks_like_ids(column: pd.Series) -> bool:
@@ -71,14 +141,34 @@ def looks_like_ids(column: pd.Series) -> bool:
 
 def _levels(column: pd.Series) -> pd.Index:
     levels = pd.Index(np.asarray(column.dropna().unique(), object))
-    if looks_like_ids(column):
+    is_declared = isinstance(column.dtype, pd.CategoricalDtype)
+    if len(levels) > MAX_LEVELS or (looks_like_ids(column) and not is_declared):
         raise ValueError(
-            f"Column {column.name!r} has {len(levels):,} different values in {len(column):,} rows, "
-            "so it looks like "
-            "an id or like numbers stored as text. Drop or convert it; a category has at most "
+            f"Column {column.name!r} has {len(levels):,} different values in {len(column):,} rows, so it "
+            "looks like an id or like numbers stored as text. Drop or convert it; a category has at most "
             f"{MAX_LEVELS} levels."
         )
     return levels
+
+
+def _two_values(column: pd.Series) -> pd.Index | None:
+    """The values of a numeric column that has exactly two, in more than ten entries."""
+    numbers = as_numbers(column)
+    distinct = pd.unique(observed := numbers[~np.isnan(numbers)])
+    if len(observed) <= 10 or len(distinct) != 2:
+        return None
+    are_integers = pd.api.types.infer_dtype(column) == "integer" and np.abs(distinct).max() < 2**53
+    return pd.Index(distinct, int if are_integers else float)
+
+
+@np.errstate(over="ignore")
+def _place_between(values: pd.Index, column: pd.Series) -> NDArray:
+    """Each entry on the scale that has the first of two `values` at 0, and the second at 1."""
+    places, (first, second) = find_labels(values, column).astype(float), values.to_numpy(float) / 2
+    if (is_other := places < 0).any():
+        numbers = as_numbers(column.astype(object).where(is_other))[is_other] / 2
+        places[is_other] = np.clip((numbers - first) / (second - first), -1e100, 1e100)
+    return places
 
 
 class Encoding(NamedTuple):
@@ -90,15 +180,20 @@ class Encoding(NamedTuple):
     centre: NDArray
     scale: NDArray
     cell_variance: NDArray
-    levels: dict[Any, pd.Index]
+    levels: dict[Any, pd.Index]  # of a numeric dtype only for the `two_valued` columns
     constants: dict[Any, Any]
 
     @property
     def used(self) -> list[Any]:
         return [*self.numeric, *self.levels]
 
+    @property
+    def two_valued(self) -> list[Any]:
+        """Numeric columns that are modelled as categories. `_tables.two_valued` deals with new numbers."""
+        return [name for name, levels in self.levels.items() if levels.dtype.kind in "iuf"]
+
     def align(self, x: Any, columns: pd.Index) -> pd.DataFrame:
-        """x with its columns named: by their own names if both it and the training table had some."""
+        """x with the model's `columns`, by name if it and the training table are data frames."""
         frame = as_frame(x)
         if self.by_name and isinstance(x, pd.DataFrame):
             if absent := [name for name in columns if name in self.used and name not in frame]:
@@ -106,22 +201,45 @@ class Encoding(NamedTuple):
             return frame
         if frame.shape[1] != len(columns):
             raise ValueError(
-                f"X has {frame.shape[1]} columns, but the model was fitted to {len(columns)}. Give "
-                "one row a case."
+                f"X has {frame.shape[1]} features, but bmmjax is expecting {len(columns)} features as input: "
+                f"the model was fitted to {counted(len(columns), 'column')}. Give one row per case."
             )
         return frame.set_axis(columns, axis=1)
 
-    @np.errstate(over="ignore")
     def encode(self, frame: pd.DataFrame) -> NDArray:
-        """Standard scores and category codes. What is missing, absent or an unseen category is NaN."""
-        x = np.full((len(frame), len(self.used)), np.nan)
+        """Standard scores and category codes, with NaN for what is missing or absent.
+
+        An unseen category is NaN too. It gives a warning, as does a new value in a constant column.
+        """
+        x, two_valued = np.full((len(frame), len(self.used)), np.nan), set(self.two_valued)
         for position, name in enumerate(self.used):
-            if name in frame and name in self.levels:
-                codes = self.levels[name].get_indexer(frame[name].astype(object))
+            if name not in frame:
+                continue
+            column = frame[name]
+            if name in two_valued:
+                x[:, position] = np.clip(_place_between(self.levels[name], column), 0, 1).round()
+            elif name in self.levels:
+                codes = find_labels(self.levels[name], column)
+                _warn_ignored(column, (codes < 0) & column.notna().to_numpy(), "")
                 x[:, position] = np.where(codes < 0, np.nan, codes)
-            elif name in frame:
-                x[:, position] = (as_numbers(frame[name]) - self.centre[position]) / self.scale[position]
+            else:
+                with np.errstate(over="ignore"):
+                    x[:, position] = (as_numbers(column) - self.centre[position]) / self.scale[position]
+        for name, value in self.constants.items():
+            if name in frame:
+                is_given = (frame[name].notna() & ~frame[name].isin(_MISSING_AS_TEXT)).to_numpy()
+                cause = f": in training it was always {'missing' if pd.isna(value) else value}"
+                _warn_ignored(frame[name], is_given & (find_labels([value], frame[name]) < 0), cause)
         return np.clip(x, -1e100, 1e100)
+
+    def offsets(self, frame: pd.DataFrame) -> NDArray:
+        """Shaped like the encoded rows: 0, or the offset of a new number in a `two_valued` column."""
+        offsets, two_valued = np.zeros((len(frame), len(self.used))), set(self.two_valued)
+        for position, name in enumerate(self.used):
+            if name in two_valued and name in frame:
+                places = np.nan_to_num(_place_between(self.levels[name], frame[name]))
+                offsets[:, position] = np.minimum(places, 1 - places)
+        return offsets
 
     def decode(self, x: NDArray) -> pd.DataFrame:
         numbers = x[:, : len(self.numeric)] * self.scale + self.centre
@@ -167,18 +285,19 @@ def learn_encoding(
     frame: pd.DataFrame, by_name: bool, always_numeric: Any = None, is_strict: bool = True
 ) -> Encoding:
     """A model that copes with gross outliers, and with no columns at all, need not be strict."""
-    is_numeric = {name: _holds_numbers(column) for name, column in frame.items()}
-    # Two values are yes and no, which a normal would smear into everything between.
+    numeric, levels = {}, {}
     for name, column in frame.items():
-        if is_numeric[name] and name != always_numeric and column.count() > 10 and column.nunique() == 2:
-            as_numbers(column)
-            is_numeric[name] = False
-    scalings = {name: _scaling(frame[name], is_strict) for name in frame if is_numeric[name]}
-    numeric = {name: scaling for name, scaling in scalings.items() if scaling is not None}
-    levels = {name: own for name in frame if not is_numeric[name] and len(own := _levels(frame[name])) > 1}
+        if not _holds_numbers(column):
+            if len(values := _levels(column)) > 1:
+                levels[name] = values
+        elif name != always_numeric and (values := _two_values(column)) is not None:
+            levels[name] = values
+        elif (scaling := _scaling(column, is_strict)) is not None:
+            numeric[name] = scaling
     if is_strict and not numeric and not levels:
         raise ValueError(
-            "X has no usable columns: each is constant or missing. Give a column whose values differ."
+            f"X has no usable columns: in its {counted(len(frame), 'sample')}, each is constant or missing. "
+            "Give a column whose values differ."
         )
     centre, scale, variance = np.reshape(list(numeric.values()), (-1, 3)).T
     variance = np.append(variance, [0] * len(levels))

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 from sklearn.utils.validation import check_is_fitted
 
-from bmmjax._runtime.devices import device_name, on_device
+from bmmjax._runtime.devices import on_device
 from bmmjax._runtime.options import make_seed, proportion, whole_number
 from bmmjax._runtime.wording import counted
-from bmmjax._tables.base_estimator import FittedRepr
+from bmmjax._tables.base_estimator import Estimator
 from bmmjax._tables.row_labels import row_namer
 from bmmjax.betabinom import count_checks as checks
 from bmmjax.betabinom import count_options as options
@@ -29,7 +29,7 @@ def _row_labels(h: Any) -> pd.Index | None:
 
 
 @on_device
-class BetaBinomialMixture(FittedRepr):
+class BetaBinomialMixture(Estimator):
     """A mixture of beta-binomials for h successes in n trials, fitted by maximum likelihood.
 
     p(h | n) = Σ_k w_k BetaBinomial(h | n, α_k, β_k)
@@ -90,7 +90,7 @@ class BetaBinomialMixture(FittedRepr):
         self.tol = tol
         self.random_state = random_state
         self.progress = progress
-        self.device = device_name(device)
+        self.device = device
 
     def __getstate__(self) -> dict[str, Any]:
         # An optax optimiser is a pair of closures, which pickle cannot store.

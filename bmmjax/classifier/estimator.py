@@ -11,15 +11,16 @@ from scipy.special import log_softmax, logsumexp
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from bmmjax._runtime.devices import device_name, double_precision, on_device
+from bmmjax._runtime.devices import double_precision, on_device
 from bmmjax._runtime.options import choice, make_seed, positive, proportion, whole_number
 from bmmjax._runtime.progress import progress_bar
 from bmmjax._runtime.threads import one_blas_thread
 from bmmjax._runtime.wording import counted
-from bmmjax._tables.base_estimator import FittedRepr, TableEstimator
+from bmmjax._tables import two_valued
+from bmmjax._tables.base_estimator import TableEstimator
 from bmmjax._tables.cluster_sums import sum_clusters
 from bmmjax._tables.encoding import as_frame, learn_encoding
-from bmmjax._tables.row_labels import check_same_order
+from bmmjax._tables.row_labels import check_same_order, find_labels
 from bmmjax.classifier import inputs, reports
 from bmmjax.classifier.class_mixtures import Schedule
 from bmmjax.classifier.density import Settings
@@ -39,7 +40,7 @@ _SCHEDULES = {"pool": Schedule(40, 6), "mixture": Schedule(100, 12), "paper": Sc
 
 
 @on_device
-class DPMixtureClassifier(ClassifierMixin, FittedRepr, TableEstimator):
+class DPMixtureClassifier(ClassifierMixin, TableEstimator):
     """Bayes' rule on a Dirichlet-process mixture for each class, for tables of numbers and categories.
 
     P(c | x) ∝ P(c) Σ_h w_ch f(x | θ_ch). Missing values are integrated out, an unseen category counts as
@@ -100,7 +101,7 @@ class DPMixtureClassifier(ClassifierMixin, FittedRepr, TableEstimator):
         self.max_loo_rows = max_loo_rows
         self.random_state = random_state
         self.progress = progress
-        self.device = device_name(device)
+        self.device = device
 
     def _settings(self) -> Settings:
         name = choice(self.configuration, "configuration", tuple(_SCHEDULES))
@@ -174,42 +175,45 @@ class DPMixtureClassifier(ClassifierMixin, FittedRepr, TableEstimator):
     def _under_priors(self, log_probabilities: NDArray) -> NDArray:
         return log_softmax(log_probabilities + self._log_priors() - self._classifier.log_shares, axis=-1)
 
-    def _frame(self, X: Any) -> pd.DataFrame:
+    def _encode(self, X: Any) -> tuple[pd.DataFrame, NDArray]:
         check_is_fitted(self, "classes_")
-        table = inputs.checked_table(self, X, is_new=True)
-        return self._encoding.align(table, self._encoding.columns)
-
-    def _encode(self, X: Any) -> NDArray:
-        frame = self._frame(X)
-        return self._encoding.encode(frame)
+        frame = self._encoding.align(inputs.checked_table(self, X, is_new=True), self._encoding.columns)
+        return frame, self._encoding.encode(frame)
 
     def _log_densities(self, x: NDArray) -> NDArray:
         with self._computing():
             return self._classifier.log_densities(x)
 
-    def _log_probabilities(self, x: NDArray, log_densities: NDArray) -> NDArray:
-        with self._computing():
-            return self._under_priors(self._classifier.log_probabilities(x, log_densities))
+    def _log_probabilities(self, frame: pd.DataFrame, x: NDArray, log_densities: NDArray) -> NDArray:
+        def at_other_value(x: NDArray, _: NDArray) -> NDArray:
+            return self._classifier.log_probabilities(x, self._classifier.log_densities(x))
 
-    def _in_users_terms(self, log_densities: NDArray, frame: pd.DataFrame, x: NDArray) -> NDArray:
-        """In the columns' own units, and counting the levels that training never showed."""
-        unseen = inputs.log_unseen(frame, self._encoding, len(self._components))
-        return log_densities + (self._encoding.log_jacobian(x) + unseen)[:, None]
+        offsets = self._encoding.offsets(frame)
+        with self._computing():
+            nearest = self._classifier.log_probabilities(x, log_densities)
+            return self._under_priors(two_valued.interpolate(nearest, at_other_value, x, offsets))
+
+    def _in_users_units(self, log_densities: NDArray, frame: pd.DataFrame, x: NDArray) -> NDArray:
+        """This also counts each value that training never showed as about as likely as one more row."""
+        encoding, n_trained = self._encoding, len(self._components)
+        is_given = frame[list(encoding.levels)].notna().to_numpy(bool)
+        n_unseen = (is_given & np.isnan(x[:, len(encoding.numeric) :])).sum(axis=1)
+        novelty = two_valued.log_novelty(encoding.offsets(frame), n_trained) - n_unseen * np.log1p(n_trained)
+        return log_densities + (encoding.log_jacobian(x) + novelty)[:, None]
 
     def _over_classes(self, class_log_densities: NDArray) -> NDArray:
         return logsumexp(class_log_densities + self._log_priors(), axis=1)
 
     def _classify(self, X: Any) -> tuple[NDArray, NDArray]:
         """`predict_log_proba` and `score_samples`, which share most of their work."""
-        frame = self._frame(X)
-        x = self._encoding.encode(frame)
+        frame, x = self._encode(X)
         log_densities = self._log_densities(x)
-        scores = self._over_classes(self._in_users_terms(log_densities, frame, x))
-        return self._log_probabilities(x, log_densities), scores
+        scores = self._over_classes(self._in_users_units(log_densities, frame, x))
+        return self._log_probabilities(frame, x, log_densities), scores
 
     def predict_log_proba(self, X: Any) -> NDArray:
-        x = self._encode(X)
-        return self._log_probabilities(x, self._log_densities(x))
+        frame, x = self._encode(X)
+        return self._log_probabilities(frame, x, self._log_densities(x))
 
     def predict_proba(self, X: Any) -> NDArray:
         """(rows, classes), from whatever each row has observed."""
@@ -224,14 +228,19 @@ class DPMixtureClassifier(ClassifierMixin, FittedRepr, TableEstimator):
         check_same_order(X, y, ("X", "y"))
         best = self.predict_log_proba(X).argmax(axis=1)
         labels, codes = inputs.encode_labels(y, len(best))
-        positions = pd.Index(self.classes_).get_indexer(pd.Index(labels))
+        positions = find_labels(self.classes_, labels)
         return float(np.average(positions[codes] == best, weights=sample_weight))
 
     def predict_proba_draws(self, X: Any, n_draws: int = 100) -> NDArray:
         """(draws, rows, classes): the probabilities under single posterior draws of the parameters."""
-        x, count = self._encode(X), whole_number(n_draws, "n_draws", 10_000)
+        (frame, x), count = self._encode(X), whole_number(n_draws, "n_draws", 10_000)
+
+        def by_row(x: NDArray, _: Any = None) -> NDArray:
+            return self._classifier.drawn_log_probabilities(x, count, self._seed).swapaxes(0, 1)
+
         with self._computing():
-            return np.exp(self._under_priors(self._classifier.drawn_log_probabilities(x, count, self._seed)))
+            logs = two_valued.interpolate(by_row(x), by_row, x, self._encoding.offsets(frame))
+            return np.exp(self._under_priors(logs.swapaxes(0, 1)))
 
     def predict_interval(self, X: Any, level: float = 0.9, n_draws: int = 100) -> tuple[NDArray, NDArray]:
         """The low and the high end of each probability's credible interval, each as (rows, classes)."""
@@ -241,9 +250,8 @@ class DPMixtureClassifier(ClassifierMixin, FittedRepr, TableEstimator):
 
     def class_log_densities(self, X: Any) -> NDArray:
         """(rows, classes): the log predictive density of each row's observed values, in their own units."""
-        frame = self._frame(X)
-        x = self._encoding.encode(frame)
-        return self._in_users_terms(self._log_densities(x), frame, x)
+        frame, x = self._encode(X)
+        return self._in_users_units(self._log_densities(x), frame, x)
 
     def score_samples(self, X: Any) -> NDArray:
         """The log predictive density of each row, whatever its class. A novel row has a low one."""
@@ -252,10 +260,7 @@ class DPMixtureClassifier(ClassifierMixin, FittedRepr, TableEstimator):
     def sample(self, n_samples: int = 1, *, label: Any, random_state: Any = None) -> Any:
         """New rows of the class `label`: a data frame if the fit had one, else an array."""
         check_is_fitted(self, "classes_")
-        count, position = (
-            whole_number(n_samples, "n_samples"),
-            pd.Index(self.classes_).get_indexer([label])[0],
-        )
+        count, position = whole_number(n_samples, "n_samples"), find_labels(self.classes_, [label])[0]
         if position < 0:
             raise ValueError(f"label is {label!r}, but must be one of the classes {self.classes_.tolist()}.")
         generator = np.random.default_rng(self._seed if random_state is None else make_seed(random_state))

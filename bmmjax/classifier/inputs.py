@@ -8,8 +8,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.utils.validation import column_or_1d, validate_data
 
-from bmmjax._tables.encoding import Encoding, as_frame
-from bmmjax._tables.row_labels import row_namer
+from bmmjax._tables.encoding import as_frame
+from bmmjax._tables.row_labels import find_labels, row_namer
 
 MAX_CLASSES = 1000
 _MOST_FRACTIONS = 10
@@ -71,9 +71,11 @@ def class_priors(priors: Any, classes: NDArray) -> NDArray:
     if isinstance(priors, str) and priors == "uniform":
         priors = np.ones(len(classes))
     elif isinstance(priors, Mapping | pd.Series):
-        if absent := [label for label in classes.tolist() if label not in priors]:
+        given = dict(priors)
+        positions = find_labels(list(given), classes)
+        if absent := classes[positions < 0].tolist():
             raise ValueError(f"priors has no weight for the class {absent[0]!r}. Give one for every class.")
-        priors = [priors[label] for label in classes.tolist()]
+        priors = np.array(list(given.values()), object)[positions].tolist()
     weights = pd.to_numeric(np.ravel(np.asarray(priors, object)), errors="coerce").astype(float)
     if len(weights) != len(classes) or not (np.isfinite(weights) & (weights >= 0)).all() or not weights.any():
         raise ValueError(
@@ -81,20 +83,3 @@ def class_priors(priors: Any, classes: NDArray) -> NDArray:
             f"{len(classes)} classes, not all 0."
         )
     return weights / weights.sum()
-
-
-def log_unseen(frame: pd.DataFrame, encoding: Encoding, n_trained: int) -> NDArray:
-    """What levels that training never showed add to each row's log-density.
-
-    Each is about as likely as one more row. A number is the less likely, the further it is from the levels.
-    """
-    total = np.zeros(len(frame))
-    for name, levels in encoding.levels.items():
-        is_new = frame[name].notna().to_numpy() & (levels.get_indexer(frame[name].astype(object)) < 0)
-        total -= is_new * np.log1p(n_trained)
-        if is_new.any() and levels.inferred_type in ("integer", "floating"):
-            known = levels.to_numpy(float)
-            values = pd.to_numeric(frame[name][is_new], errors="coerce").to_numpy(float, na_value=np.nan)
-            gaps = np.nan_to_num(np.abs(values[:, None] - known).min(axis=1))
-            total[is_new] -= 2 * np.log1p(gaps / np.ptp(known))
-    return total

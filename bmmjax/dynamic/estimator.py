@@ -7,10 +7,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bmmjax._runtime import processes
-from bmmjax._runtime.devices import device_name, on_device
+from bmmjax._runtime.devices import on_device
 from bmmjax._runtime.options import choice
 from bmmjax._runtime.wording import counted
-from bmmjax._tables.base_estimator import FittedRepr
 from bmmjax._tables.cluster_sums import describe_clusters
 from bmmjax._tables.distributed import gaps_anywhere
 from bmmjax._tables.encoding import Encoding
@@ -37,7 +36,7 @@ _KEPT_DRAWS = 100
 
 
 @on_device
-class DynamicClustering(FittedRepr, PanelPredictions):
+class DynamicClustering(PanelPredictions):
     """One partition of the subjects at each time, in which who was with whom carries forward.
 
     The model is the telescopic hierarchical Dirichlet process: a subject's cluster depends on its cluster
@@ -59,7 +58,7 @@ class DynamicClustering(FittedRepr, PanelPredictions):
         n_chains, n_sweeps: half of the sweeps are warm-up. There are 600, or 300 above 5,000 visits.
         max_sweeps: chains that disagree double in length up to this: 4,800, or 1,200 for those larger panels.
         max_components: a truncation that is three quarters full at any time doubles up to this.
-        start: chains start from "one" cluster a time, or from "many".
+        start: chains start from "one" cluster per time, or from "many".
         random_state: the seed.
         progress: show a progress bar. By default it is shown on a terminal and in a notebook.
         device: such as "cpu" or "gpu:1". "all" shares the subjects among this process's devices, and
@@ -71,7 +70,7 @@ class DynamicClustering(FittedRepr, PanelPredictions):
             information, less any cluster that most draws lack. A cluster that persists keeps its number,
             and a missed visit has its likeliest.
         observed_, uncertainty_: alike: whether the visit took place, and the chance that its label is wrong.
-        probabilities_: one row for each subject and time, and one column a cluster.
+        probabilities_: one row for each subject and time, and one column per cluster.
         n_clusters_: at each time.
         tail_df_: the posterior median of the degrees of freedom. Infinite without heavy tails.
         blur_: the standard deviation by which `coarsen` blurred each numeric column, usually 0.
@@ -126,7 +125,7 @@ class DynamicClustering(FittedRepr, PanelPredictions):
         self.start = start
         self.random_state = random_state
         self.progress = progress
-        self.device = device_name(device)
+        self.device = device
         self.checkpoint = checkpoint
 
     def fit(
@@ -153,7 +152,7 @@ class DynamicClustering(FittedRepr, PanelPredictions):
             unchanging_columns(sample) if features is None and isinstance(X, pd.DataFrame) else []
         )
         visits, sample = (
-            own._replace(features=own.features.drop(columns=self.left_out_)) for own in (visits, sample)
+            part._replace(features=part.features.drop(columns=self.left_out_)) for part in (visits, sample)
         )
         encoding = learn_panel_encoding(sample, isinstance(X, pd.DataFrame))
         x, order = encoding.encode(visits), np.argsort(pd.factorize(subjects, sort=True)[0])
@@ -212,14 +211,14 @@ class DynamicClustering(FittedRepr, PanelPredictions):
         self._names = name_clusters(np.array(labels), self._known())
         self.labels_ = self._named(labels, self.observed_.index)
 
-    def _describe(self, x: NDArray, own: NDArray) -> pd.DataFrame:
-        """x holds the subjects at the positions `own`."""
+    def _describe(self, x: NDArray, positions: NDArray) -> pd.DataFrame:
+        """x holds the subjects at these `positions` of `labels_`."""
         seen, times = self.observed_.to_numpy(), self.labels_.columns
         keys = pd.MultiIndex.from_arrays([times[np.nonzero(seen)[1]], self.labels_.to_numpy()[seen]])
         codes = np.zeros(seen.shape, int)
         codes[seen], clusters = keys.factorize(sort=True)
-        rows = (x + self._encoding.centres)[seen[own]]
-        table = describe_clusters(rows, self._encoding.columns, codes[own][seen[own]], len(clusters))
+        rows, labels = (values[seen[positions]] for values in (x + self._encoding.centres, codes[positions]))
+        table = describe_clusters(rows, self._encoding.columns, labels, len(clusters))
         table = table.set_axis(clusters.set_names([times.name, "cluster"]))
         return table.assign(
             share=table["size"] / table["size"].groupby(level=0, observed=True).transform("sum")

@@ -12,6 +12,7 @@ from bmmjax._runtime import processes
 from bmmjax._runtime.devices import is_distributed
 from bmmjax._tables.distributed import all_labels, all_rows, representatives
 from bmmjax._tables.encoding import LEAST_CELL_VARIANCE, Encoding, as_frame, learn_encoding
+from bmmjax._tables.row_labels import find_labels
 from bmmjax.dynamic.waves import bin_times, name_rows, read_times, refuse_thin_times
 
 MAX_VISITS = 20_000_000
@@ -93,12 +94,20 @@ def refuse_repeats(
         )
 
 
-def read_visits(X: Any, layout: Layout, features: Any) -> Visits:
+def _times_as_fitted(column: pd.Series, fitted: pd.Index | None) -> pd.Series:
+    """Times that an ordered Categorical ordered in the fit keep that order, whatever their dtype now."""
+    if isinstance(fitted, pd.CategoricalIndex) and ((positions := find_labels(fitted, column)) >= 0).all():
+        return pd.Series(fitted[positions], column.index, name=column.name)
+    # As a float32, 0.7 lies just below the bin that starts at 0.7.
+    return column.astype(str).astype(float) if column.dtype == np.float32 else column
+
+
+def read_visits(X: Any, layout: Layout, features: Any, fitted_times: pd.Index | None = None) -> Visits:
     if layout.subject == layout.time:
         raise ValueError(f"subject and time are both {layout.time!r}. Name two different columns.")
     frame = as_frame(X) if isinstance(X, pd.DataFrame) else _long_table(X, layout)
     subjects = _key_column(frame, layout.subject, "subject")
-    exact = read_times(_key_column(frame, layout.time, "time"))
+    exact = read_times(_times_as_fitted(_key_column(frame, layout.time, "time"), fitted_times))
     refuse_repeats(subjects, exact, layout, functools.partial(name_rows, frame.index))
     waves = bin_times(exact, layout.period)
     (subject, names), (time, times) = (pd.factorize(keys, sort=True) for keys in (subjects, waves))
@@ -110,8 +119,8 @@ def check_for_fitting(visits: Visits) -> None:
     if len(visits.subjects) == 1:
         raise ValueError(f"There is one subject, {visits.subjects[0]}. Clustering needs at least two.")
     n_times = len(visits.times)
-    cells = np.unique(visits.subject * n_times + visits.time)
-    refuse_thin_times(np.bincount(cells % n_times), len(visits.subjects), visits.times)
+    distinct = np.unique(visits.subject * n_times + visits.time)
+    refuse_thin_times(np.bincount(distinct % n_times), len(visits.subjects), visits.times)
     if len(visits.subjects) * n_times > MAX_VISITS:
         raise ValueError(
             f"{len(visits.subjects):,} subjects × {n_times:,} times is more than {MAX_VISITS:,}. Bin the "
@@ -128,7 +137,7 @@ def _arrange(rows: NDArray, visits: Visits, n_numeric: int) -> NDArray:
 
 
 class PanelEncoding(NamedTuple):
-    """Each time has its own centre, so that a trend that all subjects share does not look like spread."""
+    """Each time has its own centre, so that a trend that all subjects share does not look like variance."""
 
     columns: Encoding
     centres: NDArray  # (times, columns), in encoded units; 0 for categories
@@ -145,7 +154,7 @@ class PanelEncoding(NamedTuple):
         return table.mask(np.isnan(rows))
 
 
-def _centres_and_spread(x: NDArray) -> tuple[NDArray, float]:
+def _centres_and_deviation(x: NDArray) -> tuple[NDArray, float]:
     """Of one (subjects, times) column. Gross outliers set neither."""
     table = pd.DataFrame(x)
     medians = table.median().fillna(0).to_numpy()
@@ -153,7 +162,7 @@ def _centres_and_spread(x: NDArray) -> tuple[NDArray, float]:
     margin = 3 * np.nanquantile(gaps.abs(), 0.9) or np.inf
     bulk = gaps.clip(-margin, margin)
     shifts = bulk.mean().fillna(0).to_numpy()
-    # A column that varies only with time has no spread left.
+    # A column that varies only with time has no variance left.
     return medians + shifts, max(np.nanstd(bulk - shifts), 1e-6)
 
 
@@ -164,14 +173,14 @@ def learn_panel_encoding(visits: Visits, by_name: bool) -> PanelEncoding:
         raise ValueError(
             f"No subject has a value at time {visits.times[is_empty.argmax()]}. Leave that time out."
         )
-    centres, spread = np.zeros(x.shape[1:]), np.ones(x.shape[2])
+    centres, deviation = np.zeros(x.shape[1:]), np.ones(x.shape[2])
     for j in range(len(pooled.numeric)):
-        centres[:, j], spread[j] = _centres_and_spread(x[..., j])
-    scale = pooled.scale * spread[: len(pooled.numeric)]
+        centres[:, j], deviation[j] = _centres_and_deviation(x[..., j])
+    scale = pooled.scale * deviation[: len(pooled.numeric)]
     # The floor belongs to the new scale. On that of a steep trend it would swamp the clusters.
     floor = np.minimum(pooled.cell_variance, LEAST_CELL_VARIANCE)
-    variance = (pooled.cell_variance - floor) / spread**2 + floor
-    return PanelEncoding(pooled._replace(scale=scale, cell_variance=variance), centres / spread)
+    variance = (pooled.cell_variance - floor) / deviation**2 + floor
+    return PanelEncoding(pooled._replace(scale=scale, cell_variance=variance), centres / deviation)
 
 
 def unchanging_columns(visits: Visits) -> list[Any]:
@@ -196,10 +205,8 @@ def share_visits(visits: Visits, are_named: bool) -> tuple[pd.Index, Visits]:
         raise ValueError(
             f"Subject {subjects[subjects.duplicated()][0]} is in two processes. Give all its rows to one."
         )
-    chosen, first = (
-        representatives(visits.features, visits.subject),
-        processes.local_part(len(visits.subjects)).start,
-    )
+    chosen = representatives(visits.features, visits.subject)
+    first = processes.local_part(len(visits.subjects)).start
     kept, subject = np.unique(processes.concatenate(first + visits.subject[chosen]), return_inverse=True)
     features, time = all_rows(visits.features.iloc[chosen]), processes.concatenate(visits.time[chosen])
     return subjects, Visits(features, subject, time, subjects[kept], visits.times)

@@ -8,14 +8,12 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 from bmmjax._runtime.devices import on_device
+from bmmjax._tables import two_valued
+from bmmjax._tables.encoding import as_numbers
+from bmmjax._tables.row_labels import find_labels
 from bmmjax.dynamic import predictive
 from bmmjax.dynamic.estimates import normalise
-from bmmjax.dynamic.inputs import (
-    Layout,
-    PanelEncoding,
-    Visits,
-    read_visits,
-)
+from bmmjax.dynamic.inputs import Layout, PanelEncoding, Visits, read_visits
 from bmmjax.dynamic.reports import PanelResults
 from bmmjax.dynamic.waves import name_rows
 from bmmjax.mixtures.waic import waic_table, waic_terms
@@ -32,7 +30,7 @@ class PanelPredictions(PanelResults):
     _shares: list[NDArray]  # each time's, as in `dynamic.estimates.Estimate`
 
     def _named(self, labels: list[NDArray], subjects: pd.Index) -> pd.DataFrame:
-        named = [names[own] for names, own in zip(self._names, labels, strict=True)]
+        named = [names[codes] for names, codes in zip(self._names, labels, strict=True)]
         return pd.DataFrame(np.transpose(named), subjects, self.observed_.columns)
 
     def _encode(self, X: Any) -> tuple[NDArray, Visits]:
@@ -40,10 +38,9 @@ class PanelPredictions(PanelResults):
         check_is_fitted(self)
         columns, times = self._encoding.columns, self.labels_.columns
         if isinstance(X, pd.DataFrame):
-            visits = read_visits(
-                X, self._layout, [*columns.used, *(name for name in columns.constants if name in X)]
-            )
-            positions = times.get_indexer(visits.times)[visits.time]
+            features = [*columns.used, *(name for name in columns.constants if name in X)]
+            visits = read_visits(X, self._layout, features, times)
+            positions = find_labels(times, visits.times)[visits.time]
             if (is_new := positions < 0).any():
                 raise ValueError(
                     f"Time {visits.times[visits.time[is_new][0]]} in {name_rows(X.index, is_new)} is not "
@@ -56,11 +53,15 @@ class PanelPredictions(PanelResults):
                     f"X has shape {np.shape(X)}, but must be subjects × {len(times)} times × "
                     f"{len(columns.columns)} features. Use NaN for missed visits."
                 )
-            visits, positions = (
-                visits._replace(features=visits.features.set_axis(columns.columns, axis=1)),
-                visits.time,
-            )
+            visits = visits._replace(features=visits.features.set_axis(columns.columns, axis=1))
+            positions = visits.time
         visits = visits._replace(time=positions, times=times)
+        # Subjects of the fit keep its order, although as text they would sort in another.
+        if ((fitted := find_labels(self.labels_.index, visits.subjects)) >= 0).all():
+            order = np.argsort(fitted)
+            visits = visits._replace(
+                subject=np.argsort(order)[visits.subject], subjects=visits.subjects[order]
+            )
         return self._encoding.encode(visits), visits
 
     def _cluster_probabilities(self, X: Any) -> tuple[list[NDArray], pd.Index]:
@@ -80,21 +81,23 @@ class PanelPredictions(PanelResults):
     def predict(self, X: Any) -> pd.DataFrame:
         """Like `labels_`, for new subjects at the fitted times. They may have missed any of those."""
         probabilities, subjects = self._cluster_probabilities(X)
-        return self._named([own.argmax(axis=1) for own in probabilities], subjects)
+        return self._named([table.argmax(axis=1) for table in probabilities], subjects)
 
     def impute(self, X: Any) -> pd.DataFrame:
         """X's subjects at every fitted time. Missing numbers get their mean, and categories their mode."""
         x, visits = self._encode(X)
         columns, levels = self._encoding.columns, list(map(len, self._encoding.columns.levels.values()))
         table = self._encoding.decode(predictive.fill(self._chains, x, levels))
-        given = visits.features.reindex(columns=columns.columns).groupby(
-            visits.subject * x.shape[1] + visits.time
-        )
-        for name in columns.columns:
+        visit = visits.subject * x.shape[1] + visits.time
+        for name, column in visits.features.reindex(columns=columns.columns).items():
             # What was given stays to the last digit, even an unseen category.
-            own = given[name].mean().astype(float) if name in columns.numeric else given[name].last()
-            own = own.astype(object).reindex(table.index)
-            table[name] = own.where(own.notna(), table.get(name, columns.constants.get(name))).infer_objects()
+            if name in columns.numeric:
+                kept = pd.Series(as_numbers(column)).groupby(visit).mean()
+            else:
+                kept = column.groupby(visit).last()
+            kept = kept.astype(object).reindex(table.index)
+            filled = table.get(name, columns.constants.get(name))
+            table[name] = kept.where(kept.notna(), filled).infer_objects()
         carried = [name for name in self.left_out_ if name in getattr(X, "columns", ())]
         for name in carried:
             table[name] = X[name].groupby(visits.subject).first().repeat(x.shape[1]).array
@@ -106,14 +109,19 @@ class PanelPredictions(PanelResults):
 
     def _pointwise(self, x: NDArray) -> tuple[NDArray, NDArray]:
         """Each subject's log predictive density in the user's units, and its variance over the draws."""
-        terms = predictive.follow(self._chains, x, lambda _, own, __: np.column_stack(waic_terms(own)))
-        fit, penalty = terms.T
+        fit, penalty = predictive.follow(
+            self._chains, x, lambda _, log_densities, __: np.column_stack(waic_terms(log_densities))
+        ).T
         return fit + self._log_jacobian(x), penalty
 
     def score_samples(self, X: Any) -> pd.Series:
-        """The log posterior predictive density of all of each subject's values, in their own units."""
+        """The log posterior predictive density of all of each subject's values, in the columns' units."""
         x, visits = self._encode(X)
-        return pd.Series(self._pointwise(x)[0], visits.subjects, name="log_density")
+        offsets = self._encoding.columns.offsets(visits.features)
+        novelty = np.bincount(
+            visits.subject, two_valued.log_novelty(offsets, self.observed_.to_numpy().sum())
+        )
+        return pd.Series(self._pointwise(x)[0] + novelty, visits.subjects, name="log_density")
 
     def score(self, X: Any, y: Any = None) -> float:
         return float(self.score_samples(X).mean())

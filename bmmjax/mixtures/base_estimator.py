@@ -7,12 +7,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bmmjax._runtime import processes
-from bmmjax._runtime.devices import device_name, job_devices
+from bmmjax._runtime.devices import job_devices
 from bmmjax._runtime.options import choice
 from bmmjax._tables.cluster_sums import describe_clusters
 from bmmjax._tables.distributed import all_labels, gaps_anywhere
 from bmmjax._tables.encoding import Encoding
-from bmmjax._tables.row_labels import row_namer
+from bmmjax._tables.row_labels import find_labels, row_namer
 from bmmjax.mixtures import options
 from bmmjax.mixtures.chains import run_gibbs
 from bmmjax.mixtures.gibbs import Sampler
@@ -24,7 +24,7 @@ from bmmjax.mixtures.terms import NEW_GROUP, POOLED, make_terms, thinned
 
 def _group_labels(groups: Any, n_rows: int) -> pd.Series:
     if np.shape(groups) != (n_rows,):
-        raise ValueError(f"groups has shape {np.shape(groups)} for {n_rows:,} rows. Give one label a row.")
+        raise ValueError(f"groups has shape {np.shape(groups)} for {n_rows:,} rows. Give one label per row.")
     labels = (
         groups
         if isinstance(groups, pd.Series)
@@ -39,9 +39,9 @@ def _group_labels(groups: Any, n_rows: int) -> pd.Series:
 
 
 def _number_groups(groups: Any, n_rows: int) -> tuple[NDArray, pd.Index]:
-    codes, own = pd.factorize(_group_labels(groups, n_rows))
-    names = all_labels(own).unique()
-    return names.get_indexer(own)[codes], names
+    codes, local_names = pd.factorize(_group_labels(groups, n_rows))
+    names = all_labels(local_names).unique()
+    return names.get_indexer(local_names)[codes], names
 
 
 class MixtureEstimator(SampledEstimator):
@@ -81,7 +81,7 @@ class MixtureEstimator(SampledEstimator):
         self.start = start
         self.random_state = random_state
         self.progress = progress
-        self.device = device_name(device)
+        self.device = device
         self.checkpoint = checkpoint
 
     def _sample_posterior(self, frame: pd.DataFrame, encoding: Encoding, groups: Any) -> NDArray:
@@ -99,10 +99,8 @@ class MixtureEstimator(SampledEstimator):
             ),
             options.first_truncation(chosen),
         )
-        plan, rows = (
-            options.make_plan(chosen, n_rows, x.shape[1]),
-            make_rows(x, codes, encoding.cell_variance),
-        )
+        plan = options.make_plan(chosen, n_rows, x.shape[1])
+        rows = make_rows(x, codes, encoding.cell_variance)
         if method == "gibbs":
             run = run_gibbs(rows, sampler, plan)
         else:
@@ -128,5 +126,5 @@ class MixtureEstimator(SampledEstimator):
                 "groups is given, but the model was fitted without groups. Drop it, or fit with groups=."
             )
         labels = _group_labels([groups] * n_rows if np.ndim(groups) == 0 else groups, n_rows)
-        positions = self.groups_.get_indexer(labels)
+        positions = find_labels(self.groups_, labels)
         return np.where(positions < 0, NEW_GROUP, positions)

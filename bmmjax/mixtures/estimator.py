@@ -13,7 +13,7 @@ from bmmjax._runtime import processes
 from bmmjax._runtime.devices import on_device
 from bmmjax._runtime.options import make_seed, proportion, whole_number
 from bmmjax._runtime.wording import counted
-from bmmjax._tables.base_estimator import FittedRepr
+from bmmjax._tables import two_valued
 from bmmjax._tables.distributed import all_rows, representatives
 from bmmjax._tables.encoding import as_frame, learn_encoding
 from bmmjax._tables.row_labels import check_same_order
@@ -24,7 +24,7 @@ from bmmjax.mixtures.waic import waic_table, waic_terms
 
 
 @on_device
-class DPMixture(ClusterMixin, FittedRepr, MixtureEstimator):
+class DPMixture(ClusterMixin, MixtureEstimator):
     """A Bayesian mixture that learns its number of clusters, for tables of numbers and categories.
 
     x_i ~ Σ_k w_k f(x_i | θ_k). Numeric columns are normal within a cluster, and others categorical.
@@ -34,7 +34,7 @@ class DPMixture(ClusterMixin, FittedRepr, MixtureEstimator):
         n_components: the truncation to begin with, or the number of components of a finite mixture.
         kernel: "full" or "diagonal" covariances, or "known variance". "auto" is full up to
             50 numeric columns.
-        variance: for "known variance", in the columns' own units: one number, or one a numeric column.
+        variance: for "known variance", in the columns' units: one number, or one per numeric column.
         prior: "dirichlet process", "pitman-yor", "finite" or "mixture of finite mixtures".
         concentration: None learns it for the two processes, and is 1 for the finite priors.
         discount: of the Pitman–Yor process.
@@ -68,7 +68,7 @@ class DPMixture(ClusterMixin, FittedRepr, MixtureEstimator):
     """
 
     def fit(self, X: Any, y: Any = None, *, groups: Any = None) -> Self:
-        """Fit to the rows of X. With `groups`, one label a row, groups share clusters but not weights."""
+        """Fit to the rows of X. With `groups`, one label per row, groups share clusters but not weights."""
         check_same_order(X, groups, ("X", "groups"))
         frame = as_frame(X)
         sample = all_rows(frame.iloc[representatives(frame)])
@@ -81,7 +81,7 @@ class DPMixture(ClusterMixin, FittedRepr, MixtureEstimator):
         self.labels_[has_values] = partitions.point_estimate(self.label_draws_[:, has_values])
         self.probabilities_ = partitions.membership(self.labels_, self.label_draws_)
         self.n_clusters_ = int(self.labels_.max()) + 1
-        self._clusters, self._shares = (self._describe(x, self.labels_), self._cluster_shares())
+        self._clusters, self._shares = self._describe(x, self.labels_), self._cluster_shares()
         return self
 
     def _headline(self) -> str:
@@ -112,7 +112,7 @@ class DPMixture(ClusterMixin, FittedRepr, MixtureEstimator):
         return counts.value_counts(normalize=True).sort_index().rename("probability")
 
     def summary(self) -> pd.DataFrame:
-        """One row a cluster: its size, and each column's mean and standard deviation or its mode."""
+        """One row per cluster: its size, and each column's mean and standard deviation or its mode."""
         check_is_fitted(self)
         return self._clusters.copy()
 
@@ -122,28 +122,36 @@ class DPMixture(ClusterMixin, FittedRepr, MixtureEstimator):
         weights = np.exp(self._terms.log_weights[:POOLED]) @ self._shares
         return pd.DataFrame(weights, self.groups_, self._clusters.index)
 
-    def _encode(self, X: Any, groups: Any) -> tuple[NDArray, NDArray]:
+    def _encode(self, X: Any, groups: Any) -> tuple[NDArray, NDArray, NDArray]:
+        """The encoded rows, their offsets in two-valued columns, and their groups' positions."""
         check_is_fitted(self)
         check_same_order(X, groups, ("X", "groups"))
-        x = self._encoding.encode(self._encoding.align(X, self._encoding.columns))
-        return x, self._group_positions(groups, len(x))
+        frame = self._encoding.align(X, self._encoding.columns)
+        positions = self._group_positions(groups, len(frame))
+        return self._encoding.encode(frame), self._encoding.offsets(frame), positions
 
     def score_samples(self, X: Any, *, groups: Any = None) -> NDArray:
-        """The log posterior predictive density of each row's observed values, in their own units."""
-        x, positions = self._encode(X, groups)
+        """The log posterior predictive density of each row's observed values, in the columns' units."""
+        x, offsets, positions = self._encode(X, groups)
         log_density, _ = predictive.average(self._run.sampler.kernel, self._terms, self._shares, x, positions)
-        return log_density + self._encoding.log_jacobian(x)
+        novelty = two_valued.log_novelty(offsets, len(self.labels_))
+        return log_density + self._encoding.log_jacobian(x) + novelty
 
-    def score(self, X: Any, y: Any = None, *, groups: Any = None) -> float:
-        return float(self.score_samples(X, groups=groups).mean())
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None) -> float:
+        """The mean of `score_samples`."""
+        return float(np.average(self.score_samples(X, groups=groups), weights=sample_weight))
 
     def predict_proba(self, X: Any, *, groups: Any = None) -> NDArray:
         """Each new row's probability of each cluster of `labels_`, given that it starts no new one."""
-        x, positions = self._encode(X, groups)
+        x, offsets, positions = self._encode(X, groups)
         terms = self._terms._replace(
             log_weights=np.where(self._shares.any(axis=1), self._terms.log_weights, -np.inf)
         )
-        return predictive.average(self._run.sampler.kernel, terms, self._shares, x, positions)[1]
+
+        def probabilities(x: NDArray, rows: Any) -> NDArray:
+            return predictive.average(self._run.sampler.kernel, terms, self._shares, x, positions[rows])[1]
+
+        return two_valued.interpolate(probabilities(x, slice(None)), probabilities, x, offsets)
 
     def predict(self, X: Any, *, groups: Any = None) -> NDArray:
         return self.predict_proba(X, groups=groups).argmax(axis=1)
@@ -171,7 +179,7 @@ class DPMixture(ClusterMixin, FittedRepr, MixtureEstimator):
 
     def waic(self, X: Any, *, groups: Any = None) -> pd.Series:
         """On the training rows X: `waic` = −2 `elpd`, the latter's `standard_error`, and `p_waic`."""
-        x, positions = self._encode(X, groups)
+        x, _, positions = self._encode(X, groups)
         if len(x) != len(self.labels_):
             raise ValueError(f"X is not the {len(self.labels_):,} training rows. For other rows, use score.")
         fit, penalty = predictive.over_draws(self._run, waic_terms, x, positions)

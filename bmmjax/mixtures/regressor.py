@@ -6,13 +6,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
-from sklearn.utils.validation import check_is_fitted
+from sklearn.metrics import r2_score
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from bmmjax import partitions
 from bmmjax._runtime.devices import on_device
 from bmmjax._runtime.options import proportion
 from bmmjax._runtime.wording import counted
-from bmmjax._tables.base_estimator import FittedRepr
+from bmmjax._tables import two_valued
 from bmmjax._tables.distributed import all_rows, representatives
 from bmmjax._tables.encoding import as_frame, learn_encoding
 from bmmjax._tables.row_labels import check_same_order, row_namer
@@ -24,16 +25,20 @@ _TARGET = "<y>"
 _DRAWS_SUMMARISED = 100
 
 
-def _with_target(frame: pd.DataFrame, y: Any) -> pd.DataFrame:
-    """The target goes first, which is the column that a kernel's conditional is about."""
-    values = checks.as_column(y, "y", len(frame)).astype(float)
+def _target(X: Any, y: Any, n_rows: int) -> NDArray:
+    if y is None:
+        raise ValueError("The regressor requires y to be passed, but the target y is None. Give one per row.")
+    check_same_order(X, y, ("X", "y"))
+    numbers = checks.as_numbers(y, "y")
+    numbers = column_or_1d(numbers, warn=True) if numbers.shape == (n_rows, 1) else numbers
+    values = checks.as_column(numbers, "y", n_rows).astype(float)
     if not (is_finite := np.isfinite(values)).all():
         raise ValueError(f"{row_namer(y)(is_finite.argmin())}, y is missing or infinite. Drop the row.")
-    return pd.concat([pd.Series(values, frame.index, name=_TARGET), frame], axis=1)
+    return values
 
 
 @on_device
-class DPMixtureRegressor(RegressorMixin, FittedRepr, MixtureEstimator):
+class DPMixtureRegressor(RegressorMixin, MixtureEstimator):
     """The distribution of a number y given X, from a Dirichlet-process mixture of (y, X).
 
     p(y | x) = Σ_k w_k f(x, y | θ_k) / Σ_k w_k f(x | θ_k), with both sums averaged over the posterior.
@@ -51,12 +56,16 @@ class DPMixtureRegressor(RegressorMixin, FittedRepr, MixtureEstimator):
     def fit(self, X: Any, y: Any, *, groups: Any = None) -> Self:
         if self.kernel == "known variance":
             raise ValueError("kernel is 'known variance', which cannot regress. Use 'full' or 'diagonal'.")
-        check_same_order(X, y, ("X", "y"))
         check_same_order(X, groups, ("X", "groups"))
-        frame = _with_target(as_frame(X), y)
+        frame = as_frame(X)
+        # The target goes first, which is the column that a kernel's conditional is about.
+        frame = pd.concat([pd.Series(_target(X, y, len(frame)), frame.index, name=_TARGET), frame], axis=1)
         sample = all_rows(frame.iloc[representatives(frame)])
         if sample[_TARGET].nunique() < 2:
-            raise ValueError("y is constant, so there is nothing to predict. Give rows whose y differ.")
+            raise ValueError(
+                f"y is constant in its {counted(len(frame), 'sample')}, so there is nothing to predict. "
+                "Give rows whose y differ."
+            )
         encoding = learn_encoding(sample, isinstance(X, pd.DataFrame), _TARGET)
         x = self._sample_posterior(frame, encoding, groups)
         self._record_columns(frame.columns[1:])
@@ -69,41 +78,53 @@ class DPMixtureRegressor(RegressorMixin, FittedRepr, MixtureEstimator):
         return f"{counted(len(sizes), 'local regression')} for {counted(sizes.sum(), 'row')}"
 
     def summary(self) -> pd.DataFrame:
-        """One row a cluster of (y, X), each with a regression of its own. The target is called `<y>`."""
+        """One row per cluster of (y, X), each with a regression of its own. The target is called `<y>`."""
         check_is_fitted(self)
         return self._clusters.copy()
 
-    def _frame(self, X: Any) -> pd.DataFrame:
-        check_is_fitted(self)
-        return self._encoding.align(X, self._encoding.columns[1:])
+    def _means(self, x: NDArray, positions: NDArray) -> NDArray:
+        return predictive.average(self._run.sampler.kernel, self._terms, None, x, positions)[1][:, 0]
 
-    def _encode(self, frame: pd.DataFrame, groups: Any) -> tuple[NDArray, NDArray]:
-        return self._encoding.encode(frame), self._group_positions(groups, len(frame))
+    def _encode(self, X: Any, groups: Any) -> tuple[NDArray, NDArray, NDArray]:
+        """The encoded rows without y, their groups' positions, and how far each row's standardised y is
+        shifted by new numbers in two-valued columns."""
+        check_is_fitted(self)
+        check_same_order(X, groups, ("X", "groups"))
+        frame = self._encoding.align(X, self._encoding.columns[1:]).drop(columns=_TARGET, errors="ignore")
+        x, positions = self._encoding.encode(frame), self._group_positions(groups, len(frame))
+        offsets = self._encoding.offsets(frame)
+        shift = two_valued.linear_shift(lambda x, rows: self._means(x, positions[rows]), x, offsets)
+        return x, positions, shift
 
     def _in_units(self, standardised: NDArray) -> NDArray:
         return self._encoding.centre[0] + self._encoding.scale[0] * standardised
 
     def predict(self, X: Any, *, groups: Any = None) -> NDArray:
         """The mean of y given each row."""
-        rows = self._encode(self._frame(X), groups)
-        return self._in_units(predictive.average(self._run.sampler.kernel, self._terms, None, *rows)[1][:, 0])
+        x, positions, shift = self._encode(X, groups)
+        return self._in_units(self._means(x, positions) + shift)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> float:
+        """The coefficient of determination, R²."""
+        means = self.predict(X, groups=groups)
+        return float(r2_score(_target(X, y, len(means)), means, sample_weight=sample_weight))
 
     def predict_quantiles(
         self, X: Any, quantiles: Any = (0.025, 0.5, 0.975), *, groups: Any = None
     ) -> NDArray:
         """Quantiles of y given each row, as (rows, quantiles)."""
         levels = [proportion(level, "a quantile") for level in np.ravel(quantiles).tolist()]
-        rows = self._encode(self._frame(X), groups)
-        kernel = self._run.sampler.kernel
-        return self._in_units(predictive.conditional_quantiles(kernel, self._terms, levels, *rows))
+        x, positions, shift = self._encode(X, groups)
+        scores = predictive.conditional_quantiles(self._run.sampler.kernel, self._terms, levels, x, positions)
+        return self._in_units(scores + shift[:, None])
 
     def log_density(self, X: Any, y: Any, *, groups: Any = None) -> NDArray:
         """ln p(y | x) for each row, in the units of y."""
-        check_same_order(X, y, ("X", "y"))
-        frame = self._frame(X)
+        x, positions, shift = self._encode(X, groups)
+        scores = self._encoding.encode(pd.DataFrame({_TARGET: _target(X, y, len(x))}))[:, 0]
         kernel, no_values = self._run.sampler.kernel, np.empty((len(self._terms.draw), 0))
         joint, marginal = (
-            predictive.average(kernel, self._terms, no_values, *self._encode(table, groups))[0]
-            for table in (_with_target(frame, y), frame)
+            predictive.average(kernel, self._terms, no_values, rows, positions)[0]
+            for rows in (np.c_[scores - shift, x[:, 1:]], x)
         )
         return joint - marginal - np.log(self._encoding.scale[0])

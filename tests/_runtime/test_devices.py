@@ -1,6 +1,5 @@
 import contextlib
 import functools
-import pickle
 import re
 import socket
 
@@ -53,11 +52,6 @@ def assert_agrees(job, got):
     for name in traces.columns.intersection(["log_likelihood", "group_concentration", "inverse_tail_df"]):
         assert abs(traces[name].mean() - expected[3][name].mean()) < 1.2 * expected[3][name].std(), name
         assert 0.5 < traces[name].std() / expected[3][name].std() < 2, name
-
-
-def test_a_jax_device_becomes_text_that_clones_and_pickles():
-    model = bmmjax.BetaBinomialMixture(device=jax.devices("cpu")[0]).fit([0, 1, 9, 10], 10)
-    assert clone(model).device == pickle.loads(pickle.dumps(model)).device == "cpu:0"
 
 
 @pytest.mark.parametrize(
