@@ -1,6 +1,5 @@
 """A folder in which a long job keeps its work, so that it can go on after it was killed."""
 
-import json
 import os
 import zipfile
 from pathlib import Path
@@ -14,57 +13,29 @@ from bmmjax._runtime import processes
 from bmmjax._runtime.atomic_files import replacing
 from bmmjax._runtime.fingerprints import fingerprint
 
-_MANIFEST = "checkpoint.json"
-
 
 class Checkpoint:
-    """Named lists of arrays. Each is written whole or not at all, and belongs to one job.
+    """Named lists of arrays, each written whole or not at all.
 
-    The processes of a distributed job share the folder.
+    A file's name has a fingerprint of the job's data and settings. So any number of jobs can share a folder,
+    as the folds of a cross-validation do, and each finds only the files that it wrote.
     """
 
     def __init__(self, folder: Any, data: Any, settings: Any) -> None:
         if not isinstance(folder, str | os.PathLike):
             raise ValueError(f"checkpoint is {folder!r}, but must be the path of a folder.")
-        self.folder = Path(folder)
+        self.folder = Path(folder).expanduser()
         if self.folder.is_file():
             raise ValueError(f"The checkpoint {self.folder} is a file. Name a folder.")
         self.folder.mkdir(parents=True, exist_ok=True)
-        job = {
-            "version of bmmjax": bmmjax.__version__,
-            "data": processes.gather(fingerprint(data)),
-            "settings": processes.gather(fingerprint(settings)),
-        }
-        self._prefix = fingerprint(list(job.values()))[:12]
-        if (self.folder / _MANIFEST).exists():
-            self._check(job)
-        else:
-            with replacing(self.folder / _MANIFEST) as draft:
-                draft.write_text(json.dumps(job), "utf-8")
-
-    def _damaged(self, path: Path) -> ValueError:
-        return ValueError(
-            f"{path} is damaged, or is not part of a checkpoint. Remove it, or name another folder."
-        )
-
-    def _check(self, job: dict[str, Any]) -> None:
-        try:
-            stored = dict(json.loads((self.folder / _MANIFEST).read_text("utf-8")))
-            different = [name for name, value in job.items() if stored[name] != value]
-        except (ValueError, KeyError, TypeError) as error:
-            raise self._damaged(self.folder / _MANIFEST) from error
-        if different:
-            raise ValueError(
-                f"The checkpoint in {self.folder} is from another job: it differs in its {different[0]}. "
-                "Run that job again, with the same random_state and devices, or name another folder."
-            )
+        self._job = fingerprint(processes.gather(fingerprint([bmmjax.__version__, data, settings])))[:16]
 
     def _path(self, name: str) -> Path:
-        return self.folder / f"{name}-{self._prefix}.npz"
+        return self.folder / f"{name}-{self._job}.npz"
 
     def save(self, name: str, arrays: list[Any]) -> None:
-        with replacing(self._path(name)) as draft:
-            np.savez(draft, *arrays)
+        with replacing(self._path(name)) as temporary:
+            np.savez(temporary, *arrays)
 
     def load(self, name: str) -> list[NDArray] | None:
         path = self._path(name)
@@ -74,4 +45,4 @@ class Checkpoint:
             with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
                 return [stored[f"arr_{number}"] for number in range(len(stored))]
         except (zipfile.BadZipFile, ValueError, KeyError, EOFError, TypeError) as error:
-            raise self._damaged(path) from error
+            raise ValueError(f"{path} is damaged. Remove it, or name another folder.") from error

@@ -8,9 +8,10 @@ import numpy as np
 
 
 def _parts(value: Any) -> Iterator[bytes | memoryview]:
-    if isinstance(value, np.ndarray):
-        yield f"{value.dtype}{value.shape}".encode()
-        yield np.ascontiguousarray(value).reshape(-1).view(np.uint8).data
+    if hasattr(value, "__array__") and np.ndim(value):
+        array = np.ascontiguousarray(value)
+        yield f"{array.dtype}{array.shape}".encode()
+        yield array.reshape(-1).view(np.uint8).data
     elif isinstance(value, list | tuple):
         yield f"{type(value).__name__}{len(value)}".encode()
         for part in value:

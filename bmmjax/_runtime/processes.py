@@ -20,7 +20,7 @@ def _exchange(content: bytes) -> list[bytes]:
     with jax.enable_x64(True):
         sizes = np.ravel(process_allgather(np.int64(len(content))))
         filled = process_allgather(np.frombuffer(content.ljust(int(sizes.max()) + 1), np.uint8))
-    return [own[:size].tobytes() for own, size in zip(filled, sizes, strict=True)]
+    return [part[:size].tobytes() for part, size in zip(filled, sizes, strict=True)]
 
 
 def gather(value: Any) -> list[Any]:
@@ -36,10 +36,10 @@ def concatenate(array: NDArray) -> NDArray:
     return np.concatenate([np.frombuffer(content, dtype).reshape(shape) for content, (dtype, shape) in parts])
 
 
-def local_part(n_own: int) -> slice:
+def local_part(n_local: int) -> slice:
     """Where this process's items lie among all processes' items."""
-    first = sum(gather(n_own)[: position()])
-    return slice(first, first + n_own)
+    first = sum(gather(n_local)[: position()])
+    return slice(first, first + n_local)
 
 
 def fetch(tree: Any) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
+from sklearn.model_selection import GridSearchCV
 
 import bmmjax
 from bmmjax._runtime.checkpoints import Checkpoint
@@ -42,38 +43,41 @@ def test_chains_that_stop_after_every_save_end_as_an_unbroken_run_does(tmp_path,
 
 def test_finished_series_are_not_fitted_again(tmp_path, monkeypatch):
     expected = bmmjax.fit_many(H, 10, checkpoint=tmp_path / "new" / "folder").to_frame()
-    monkeypatch.setattr(blocks, "fit_models", None)
+    monkeypatch.setattr(blocks, "fit_models", pytest.fail)
     pd.testing.assert_frame_equal(
         bmmjax.fit_many(H, 10, checkpoint=tmp_path / "new" / "folder").to_frame(), expected
     )
 
 
-def test_another_jobs_checkpoint_is_refused_and_kept(tmp_path):
+def test_jobs_that_share_a_folder_never_take_each_others_work(tmp_path):
     bmmjax.fit_many(H, 10, checkpoint=tmp_path)
     before, other = {path: path.read_bytes() for path in tmp_path.iterdir()}, H.copy()
     other[-1, -1] = 10 - other[-1, -1] // 2
-    with pytest.raises(ValueError, match="differs in its data"):
-        bmmjax.fit_many(other, 10, checkpoint=tmp_path)
-    for options in ({"n_components": 1}, {"random_state": 1}, {"tol": 1e-3}):
-        with pytest.raises(ValueError, match="differs in its settings"):
-            bmmjax.fit_many(H, 10, checkpoint=tmp_path, **options)
-    with pytest.raises(ValueError, match="another job"):
-        jobs.growing(None, checkpoint=tmp_path)
+    others = [(other, {}), (H, {"n_components": 1}), (H, {"random_state": 1}), (H, {"tol": 1e-3})]
+    for number, (h, options) in enumerate(others, 2):
+        shared = bmmjax.fit_many(h, 10, checkpoint=tmp_path, **options)
+        pd.testing.assert_frame_equal(shared.to_frame(), bmmjax.fit_many(h, 10, **options).to_frame())
+        assert len(list(tmp_path.iterdir())) == number * len(before)
+    assert before == {path: path.read_bytes() for path in before}
     with pytest.raises(ValueError, match="optimizer"):
         bmmjax.fit_many(H, 10, checkpoint=tmp_path, optimizer=optax.adam(0.1))
-    assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
 
 
-def test_chains_refuse_other_settings(tmp_path):
-    jobs.growing(None, checkpoint=tmp_path)
-    with pytest.raises(ValueError, match="differs in its settings"):
-        jobs.growing(None, checkpoint=tmp_path, concentration=2.0)
+def test_each_fold_and_setting_of_a_search_has_a_checkpoint(tmp_path):
+    def scores(folder):
+        model = bmmjax.DPMixture(
+            4, max_components=4, n_chains=2, n_sweeps=24, max_sweeps=24, checkpoint=folder
+        )
+        search = GridSearchCV(model, {"random_state": [0, 1]}, cv=2, refit=False, error_score="raise")
+        return search.fit(np.random.default_rng(0).normal(size=(60, 1))).cv_results_["mean_test_score"]
+
+    assert_same([scores(tmp_path), scores(tmp_path)], [scores(None)] * 2)
+    assert len(list(tmp_path.iterdir())) == 4
 
 
-@pytest.mark.parametrize("pattern", ["*.npz", "*.json"])
-def test_a_damaged_checkpoint_is_named(tmp_path, pattern):
+def test_a_damaged_checkpoint_is_named(tmp_path):
     bmmjax.fit_many(H, 10, checkpoint=tmp_path)
-    path = next(tmp_path.glob(pattern))
+    path = next(tmp_path.iterdir())
     path.write_bytes(path.read_bytes()[:40])
     with pytest.raises(ValueError, match=f"{path.name} is damaged"):
         bmmjax.fit_many(H, 10, checkpoint=tmp_path)
