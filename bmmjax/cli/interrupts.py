@@ -6,7 +6,7 @@ import signal
 import socket
 import threading
 
-from bmmjax._runtime.atomic_files import abandon_drafts
+from bmmjax._runtime.atomic_files import remove_unfinished_files
 
 _SHOW_CURSOR = b"\x1b[?25h\n"  # a progress bar hides it
 
@@ -14,7 +14,7 @@ _SHOW_CURSOR = b"\x1b[?25h\n"  # a progress bar hides it
 def _end_on_signal(wakeups: socket.socket, _sender: socket.socket, ending: list[int]) -> None:
     while (number := wakeups.recv(1)[0]) not in ending:
         pass
-    abandon_drafts()
+    remove_unfinished_files()
     with contextlib.suppress(OSError):
         if os.isatty(2):
             os.write(2, _SHOW_CURSOR)

@@ -45,7 +45,7 @@ def test_files_of_every_format_open_whole(tmp_path, version, name):
 
 
 def test_every_model_kernel_and_prior_can_be_stored():
-    public = {getattr(bmmjax, name) for name in bmmjax.__all__ if name[0].isupper()}
+    public = {getattr(bmmjax, name) for name in bmmjax.__all__ if name[0].isupper() and "Warn" not in name}
     assert public == {models.storage_of(kind).model_class for kind in models.KINDS}
     assert {name for version, name in FILES if version == models.FORMAT} == set(models.KINDS)
     assert {name for version, name in FILES if version == 1} >= set(VARIANTS)
