@@ -1,10 +1,24 @@
+import os
+from pathlib import Path
+
 import jax
 import pytest
 
 import bmmjax
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
-bmmjax.enable_compilation_cache()
+# The tests, and the commands that they start, keep their caches in the checkout and not in the user's home.
+# Setting JAX_COMPILATION_CACHE_DIR for a test run chooses another folder for compiled programs.
+_CACHES = Path(__file__).parents[1] / ".cache"
+os.environ["XDG_CACHE_HOME"] = str(_CACHES)
+if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    bmmjax.enable_compilation_cache(_CACHES / "jax")
+    for _name in (
+        "compilation_cache_dir",
+        "compilation_cache_max_size",
+        "persistent_cache_min_compile_time_secs",
+    ):
+        os.environ[f"JAX_{_name.upper()}"] = str(jax.config.values[f"jax_{_name}"])
 
 
 @pytest.fixture

@@ -4,7 +4,8 @@ import contextlib
 import functools
 import importlib
 import os
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -13,9 +14,12 @@ from threadpoolctl import ThreadpoolController
 
 from bmmjax._runtime.devices import current_device, double_precision, local_devices
 
+_this_thread = threading.local()
+_limiting_blas = threading.Lock()
+
 
 def worker_count(device: jax.Device) -> int:
-    """Threads that keep `device` busy: one a core, or enough to prepare data while an accelerator runs."""
+    """Threads that keep `device` busy: one per core, or enough to prepare data while an accelerator runs."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(cores, 8 if device.platform == "cpu" else 4)
 
@@ -27,9 +31,18 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def one_blas_thread() -> contextlib.AbstractContextManager:
-    """For work on small matrices that already has the cores busy."""
-    return _thread_pools().limit(limits=1, user_api="blas")
+@contextlib.contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """For work on small matrices that already has the cores busy.
+
+    The limit may hold for the whole process, and threadpoolctl lets only the thread that set it lift it. So
+    where fits overlap, the first one sets it and lifts it, and the others leave it alone.
+    """
+    with contextlib.ExitStack() as stack:
+        if _limiting_blas.acquire(blocking=False):
+            stack.callback(_limiting_blas.release)
+            stack.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
+        yield
 
 
 Item = TypeVar("Item")
@@ -37,16 +50,20 @@ Result = TypeVar("Result")
 
 
 def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """`work` on every item, in float64 on the caller's device. An error or Ctrl-C ends it at once."""
+    """`work` on every item, in float64 on the caller's device. An error or Ctrl-C ends it at once.
+
+    A call from within such work runs on the caller's thread, since the cores are already busy.
+    """
     device = current_device()
 
     def run(item: Item) -> Result:
         with double_precision(device):
             return work(item)
 
-    if len(items) < 2:
+    if len(items) < 2 or getattr(_this_thread, "is_worker", False):
         return list(map(run, items))
-    pool = ThreadPoolExecutor(max(worker_count(device), len(local_devices())))
+    n_workers = max(worker_count(device), len(local_devices()))
+    pool = ThreadPoolExecutor(n_workers, initializer=lambda: setattr(_this_thread, "is_worker", True))
     try:
         return list(pool.map(run, items))
     finally:
