@@ -16,7 +16,9 @@ from threadpoolctl import threadpool_limits
 import bmmjax
 from benchmarks import harness, peers
 from bmmjax import betabinom, partitions
-from bmmjax.cli.readers import corpora, feature_tables, matrices, tables
+from bmmjax.cli.readers import corpora, feature_tables, matrices
+from bmmjax.cli.readers.files import Reading
+from bmmjax.cli.writers import write_table
 
 
 class Feature(NamedTuple):
@@ -80,7 +82,7 @@ def plain_scatter(inputs, _):
 
 def reading(name, read):
     def call(inputs):
-        return feature_tables.read_features(inputs.file(name), [], None, None)
+        return feature_tables.read_features(inputs.file(name), [], None, Reading())
 
     return Feature(name, call, None, "pandas", clocked(lambda i, _: read(i.file(name))))
 
@@ -280,14 +282,14 @@ FEATURES = {
     ),
     "tokenise": Feature(
         "texts.txt",
-        lambda i: corpora.read_texts(i.file("texts.txt")),
+        lambda i: corpora.read_texts(i.file("texts.txt"), "*", Reading()),
         "words {texts.txt}",
         "CountVectorizer",
         clocked(lambda i, _: CountVectorizer().fit_transform(i.texts)),
     ),
     "write CSV": Feature(
         "wide",
-        lambda i: tables.write_table(i.wide, i.folder / "o.csv"),
+        lambda i: write_table(i.wide, i.folder / "o.csv"),
         None,
         "pandas",
         clocked(lambda i, _: i.wide.to_csv(i.folder / "o.csv")),

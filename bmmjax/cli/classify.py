@@ -1,5 +1,6 @@
 """`bmmjax classify`: train a Bayes classifier, report on it, and label new rows."""
 
+import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -8,7 +9,8 @@ import typer
 import bmmjax
 from bmmjax._runtime.wording import counted
 from bmmjax.cli import context, options, outputs
-from bmmjax.cli.printing import print_columns, print_table, printable
+from bmmjax.cli.printing import print_columns, print_reading, print_table, printable
+from bmmjax.cli.readers.files import Reading, split_sheet
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -61,7 +63,10 @@ def classify(
         bool, typer.Option("--uniform-priors", help="Take all classes as equally likely.")
     ] = False,
     seed: options.Seed = 0,
+    categorical: options.Categorical = None,
     decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
+    as_is: options.AsIs = False,
     output: options.Output = None,
     save: options.Save = None,
     plot: options.Plot = None,
@@ -75,9 +80,8 @@ def classify(
     """
     from bmmjax.classifier.estimator import DPMixtureClassifier
     from bmmjax.cli.readers.feature_tables import read_features
-    from bmmjax.cli.readers.files import split_sheet
     from bmmjax.cli.readers.new_rows import read_model_rows
-    from bmmjax.cli.readers.tables import write_table
+    from bmmjax.cli.writers import write_rows
 
     wanted = options.column_names(columns, further)
     if label in wanted:
@@ -87,11 +91,8 @@ def classify(
     outputs.check_outputs([file, predict], output=output, save=save, plot=plot)
     if predict is not None and str(predict) != "-":
         split_sheet(predict)[0].stat()  # a wrong path should not wait for the fit
-    features, labels, left_out, table = read_features(file, wanted, label, decimal)
-    if features.columns.empty:
-        raise ValueError(
-            f"{file} has no column but the label and ids. Name the columns to use with --columns."
-        )
+    reading = Reading(encoding, decimal, categorical=options.split_names(categorical), as_is=as_is)
+    features, labels, table = read_features(file, wanted, label, reading, allow_na=False)
 
     context.start_jax(device)
     model = DPMixtureClassifier(
@@ -109,18 +110,19 @@ def classify(
     ]
     outputs.save_plot(plot, *panels[0 if model._encoding.numeric else 1 :])
     if predict is None:
-        results = _labelled(model.loo_probabilities_)
+        rows, results = table, _labelled(model.loo_probabilities_)
     else:
-        new = read_model_rows(predict, model._encoding, 0, [], None, decimal)
-        table, results = new.table, classify_rows(model, new.features)
+        new = read_model_rows(predict, model._encoding, 0, [], None, dataclasses.replace(reading, notes=[]))
+        rows, results = new.table, classify_rows(model, new.features)
     if output is not None:
-        write_table(table.beside(results.reset_index(drop=True)), output)
+        write_rows(rows, results, output)
 
     print(f"{counted(len(model.classes_), 'class', 'classes')} in {counted(len(features), 'row')}")
-    print_columns(features.columns, left_out)
+    print_columns(table, model._encoding)
     _report(model, len(features))
     if predict is not None:
         print(printable(f"Predictions for {predict}").join("\n\n"))
+        print_reading(rows)
         shown = results[["predicted", "probability", "log_density"]].set_axis(results.index + 1)
         print_table(shown.reset_index(names="row"), top, output)
     elif output is not None:

@@ -8,6 +8,7 @@ import bmmjax
 from bmmjax._runtime.wording import counted
 from bmmjax.cli import context, options, outputs
 from bmmjax.cli.printing import print_columns, print_table, printable
+from bmmjax.cli.readers.files import Reading
 
 
 def cluster(
@@ -21,7 +22,10 @@ def cluster(
     max_sweeps: options.MaxSweeps = None,
     max_components: options.MaxComponents = 128,
     seed: options.Seed = 0,
+    categorical: options.Categorical = None,
     decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
+    as_is: options.AsIs = False,
     output: options.Output = None,
     save: options.Save = None,
     plot: options.Plot = None,
@@ -33,12 +37,13 @@ def cluster(
     import pandas as pd
 
     from bmmjax.cli.readers.feature_tables import read_features
-    from bmmjax.cli.readers.tables import write_table
+    from bmmjax.cli.writers import write_rows
     from bmmjax.mixtures.estimator import DPMixture
 
     wanted = options.column_names(columns, further)
     outputs.check_outputs([file], output=output, save=save, plot=plot)
-    features, groups, left_out, table = read_features(file, wanted, group, decimal)
+    reading = Reading(encoding, decimal, categorical=options.split_names(categorical), as_is=as_is)
+    features, groups, table = read_features(file, wanted, group, reading)
 
     context.start_jax(device)
     model = DPMixture(
@@ -51,8 +56,8 @@ def cluster(
     with context.naming(file):
         model.fit(features, groups=groups)
     if output is not None:
-        own = model.probabilities_[range(len(features)), model.labels_]
-        write_table(table.beside(pd.DataFrame({"cluster": model.labels_, "probability": own})), output)
+        probability = model.probabilities_[range(len(features)), model.labels_]
+        write_rows(table, pd.DataFrame({"cluster": model.labels_, "probability": probability}), output)
     outputs.save_model(model, save, group=group)
     outputs.save_plot(
         plot,
@@ -62,8 +67,7 @@ def cluster(
 
     state = "converged" if model.converged_ else "NOT converged"
     print(f"{counted(model.n_clusters_, 'cluster')} in {counted(len(features), 'row')}, {state}")
-    print_columns(features.columns, left_out)
-    print()
+    print_columns(table, model._encoding)
     summary = model.summary().reset_index()
     print_table(summary.loc[:, ~summary.columns.str.endswith(" sd")].head(top), top, None)
     if groups is not None:

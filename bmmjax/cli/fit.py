@@ -1,6 +1,8 @@
 """`bmmjax fit`: a count mixture for one series, or for each group of a long table."""
 
+import contextlib
 import json
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -9,7 +11,8 @@ import typer
 import bmmjax
 from bmmjax._runtime.wording import counted
 from bmmjax.cli import context, options, outputs
-from bmmjax.cli.printing import print_table
+from bmmjax.cli.printing import print_reading, print_table
+from bmmjax.cli.readers.files import Reading
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -63,13 +66,10 @@ def _print_json(fits: "MixtureFits", is_many: bool, bounds: "pd.DataFrame | None
     print(json.dumps(result, indent=2))
 
 
-def _print_many(
-    table: "pd.DataFrame", fits: "MixtureFits", is_chosen: bool, top: int, output: Path | None
-) -> None:
-    print(f"Fitted {len(fits):,} series, of which {fits.converged.sum():,} converged\n")
+def _main_columns(table: "pd.DataFrame", is_chosen: bool) -> "pd.DataFrame":
     hidden = table.columns[1:].str.fullmatch(r"(alpha|beta|overdispersion)_\d+|converged")
     hidden |= table.columns[1:].isin(() if is_chosen else ("family", "n_components"))
-    print_table(table.loc[:, [True, *~hidden]], top, output)
+    return table.loc[:, [True, *~hidden]]
 
 
 def fit(
@@ -83,14 +83,16 @@ def fit(
     components: Annotated[
         str,
         typer.Option("--components", "-k", metavar="N|auto", help="Components, or auto to choose by BIC."),
-    ] = "2",
+    ] = "auto",
     max_components: Annotated[
-        int, typer.Option(metavar="N", help="The most components that auto tries.")
-    ] = 3,
+        int | None, typer.Option(metavar="N", help="The most components that auto tries. [default: 16]")
+    ] = None,
     family: Annotated[
         Literal["beta-binomial", "binomial"], typer.Option(help="The components.")
     ] = "beta-binomial",
     decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
+    as_is: options.AsIs = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a summary.")] = False,
     intervals: Annotated[bool, typer.Option("--intervals", help="Add profile-likelihood intervals.")] = False,
     rates: Annotated[
@@ -109,11 +111,13 @@ def fit(
     from bmmjax._runtime.options import proportion, whole_number
     from bmmjax.betabinom.count_options import MAX_COMPONENTS
     from bmmjax.cli.readers.count_tables import read_counts
-    from bmmjax.cli.readers.tables import write_table
+    from bmmjax.cli.writers import write_rows, write_table
 
     size = int(components) if components.isdecimal() else components
     if size != "auto":
         whole_number(size, "-k", MAX_COMPONENTS)
+    if max_components is not None:
+        whole_number(max_components, "--max-components", MAX_COMPONENTS)
     proportion(level, "--level")
     if by is not None and (intervals or rates):
         raise ValueError(
@@ -122,7 +126,7 @@ def fit(
     if by is None and checkpoint is not None:
         raise ValueError("--checkpoint keeps the finished series of --by. Drop it for one series.")
     outputs.check_outputs([file], output=output, rates=rates, save=save, plot=plot)
-    counts = read_counts(file, successes, trials, weight, by, decimal)
+    counts = read_counts(file, successes, trials, weight, by, Reading(encoding, decimal, as_is=as_is))
 
     context.start_jax(device)
     settings: dict[str, Any] = {"n_components": size, "family": family, "max_components": max_components}
@@ -133,21 +137,26 @@ def fit(
     )
     bounds = model.confidence_intervals(level).reset_index() if intervals else None
     if rates is not None:
-        write_table(counts.table.beside(model.shrink(counts.successes, counts.trials, level)), rates)
+        write_rows(counts.table, model.shrink(counts.successes, counts.trials, level), rates)
     if output is not None:
         write_table(table if bounds is None else _with_bounds(table, bounds), output)
     outputs.save_model(model, save, successes=successes, trials=trials, by=by)
     outputs.save_plot(plot, *_panels(model, by is not None, level))
 
     if as_json:
+        with contextlib.redirect_stdout(sys.stderr):
+            print_reading(counts.table)
         _print_json(fits, by is not None, bounds)
         return
     if by is None:
         print(_headline(fits, size == "auto"))
+        print_reading(counts.table)
         if bounds is not None:
             print_table(bounds, len(bounds), None)
             print(f"\nlow and high are {100 * level:g}% profile-likelihood intervals\n")
         print_table(table, len(table), output)
     else:
-        _print_many(table, fits, size == "auto", top, output)
+        print(f"Fitted {len(fits):,} series, of which {fits.converged.sum():,} converged\n")
+        print_reading(counts.table)
+        print_table(_main_columns(table, size == "auto"), top, output)
     outputs.report_files(save, plot)

@@ -7,7 +7,8 @@ import typer
 
 from bmmjax._runtime.wording import counted
 from bmmjax.cli import context, options, outputs
-from bmmjax.cli.printing import print_table, printable
+from bmmjax.cli.printing import print_reading, print_table, printable
+from bmmjax.cli.readers.files import Reading
 
 _COLUMNS_PRINTED = 4
 
@@ -33,7 +34,10 @@ def predict(
     subject: Annotated[str | None, _column("The column of subjects.")] = None,
     time: Annotated[str | None, _column("The column of times.")] = None,
     level: Annotated[float, typer.Option(metavar="P", help="The level of the intervals.")] = 0.95,
+    date_order: options.DateOrder = None,
     decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
+    as_is: options.AsIs = False,
     output: options.Output = None,
     device: options.Device = None,
     top: options.Top = 20,
@@ -42,7 +46,7 @@ def predict(
     from bmmjax._persistence.models import read_model
     from bmmjax._runtime.options import proportion
     from bmmjax.cli.predictions import PREDICTORS, Request
-    from bmmjax.cli.readers.tables import write_table
+    from bmmjax.cli.writers import beside, write_rows
 
     proportion(level, "--level")
     names = options.column_names(columns, further)
@@ -64,12 +68,12 @@ def predict(
         )
 
     context.start_jax(device)
-    table, results = apply(model, Request(file, roles | given, names, decimal, level))
-    whole = table.beside(results)
+    reading = Reading(encoding, decimal, date_order, as_is=as_is)
+    table, results = apply(model, Request(file, roles | given, names, reading, level))
     if output is not None:
-        write_table(whole, output)
-    print(printable(f"Applied the {type(model).__name__} in {saved} to {counted(len(whole), 'row')}") + "\n")
-    width = len(table.header.fields)
-    print_table(
-        whole.iloc[:, [*range(min(width, _COLUMNS_PRINTED)), *range(width, whole.shape[1])]], top, output
+        write_rows(table, results, output)
+    print(
+        printable(f"Applied the {type(model).__name__} in {saved} to {counted(len(results), 'row')}") + "\n"
     )
+    print_reading(table)
+    print_table(beside(table.as_typed().iloc[:, :_COLUMNS_PRINTED], results), top, output)

@@ -10,12 +10,12 @@ import pandas as pd
 from bmmjax.betabinom.mixture_fits import component_table
 from bmmjax.cli.classify import classify_rows
 from bmmjax.cli.context import naming
-from bmmjax.cli.readers.cells import to_labels
 from bmmjax.cli.readers.count_tables import CountTable, read_counts
 from bmmjax.cli.readers.feature_tables import FeatureTable
+from bmmjax.cli.readers.files import Reading
 from bmmjax.cli.readers.new_rows import match_levels, read_model_columns, read_model_rows
 from bmmjax.cli.readers.panels import read_keys
-from bmmjax.cli.readers.tables import Table
+from bmmjax.cli.readers.tables import Table, as_text
 
 Answer = tuple[Table, pd.DataFrame]
 """The rows that were read, and one row of results for each."""
@@ -25,14 +25,14 @@ class Request(NamedTuple):
     file: Path
     roles: dict[str, str]  # the file's columns, such as {"trials": "at_bats"}
     columns: list[str]  # the file's names for the model's features, if they differ
-    decimal: str | None
+    reading: Reading
     level: float
 
 
 def _counts(request: Request) -> CountTable:
     roles = {"successes": "h", "trials": "n"} | request.roles
     return read_counts(
-        request.file, roles["successes"], roles["trials"], None, roles.get("by"), request.decimal
+        request.file, roles["successes"], roles["trials"], None, roles.get("by"), request.reading
     )
 
 
@@ -59,14 +59,14 @@ def _many_fits(fits: Any, request: Request) -> Answer:
 def _rows(model: Any, request: Request, first: int = 0) -> FeatureTable:
     """The model's columns from the `first` on, and the rows' groups as the model knows them."""
     group = request.roles.get("group") or None
-    rows = read_model_rows(request.file, model._encoding, first, request.columns, group, request.decimal)
+    rows = read_model_rows(request.file, model._encoding, first, request.columns, group, request.reading)
     if rows.groups is None or model.groups_ is None:
         return rows
     return rows._replace(groups=match_levels(rows.groups, model.groups_))
 
 
 def _clustering(model: Any, request: Request) -> Answer:
-    features, groups, _, table = _rows(model, request)
+    features, groups, table = _rows(model, request)
     probabilities = model.predict_proba(features, groups=groups)
     results = {
         "cluster": probabilities.argmax(axis=1),
@@ -77,7 +77,7 @@ def _clustering(model: Any, request: Request) -> Answer:
 
 
 def _regression(model: Any, request: Request) -> Answer:
-    features, groups, _, table = _rows(model, request, first=1)
+    features, groups, table = _rows(model, request, first=1)
     tail = (1 - request.level) / 2
     low, high = model.predict_quantiles(features, [tail, 1 - tail], groups=groups).T
     return table, pd.DataFrame(
@@ -86,31 +86,29 @@ def _regression(model: Any, request: Request) -> Answer:
 
 
 def _classification(model: Any, request: Request) -> Answer:
-    features, _, _, table = _rows(model, request)
+    features, _, table = _rows(model, request)
     return table, classify_rows(model, features)
 
 
 def _panel(model: Any, request: Request) -> Answer:
     """Each visit's cluster, given all the visits of its subject."""
-    own = model._layout
-    typed = own._replace(
-        **{role: request.roles.get(role, str(getattr(own, role))) for role in ("subject", "time")}
+    fitted, times = model._layout, model.labels_.columns
+    typed = fitted._replace(
+        **{role: request.roles.get(role, str(getattr(fitted, role))) for role in ("subject", "time")}
     )
-    roles, times = [typed.subject, typed.time], model.labels_.columns
+    has_names = isinstance(times, pd.CategoricalIndex)  # which only the model can put in order
+    request.reading.time_order = [as_text(time) for time in times] if has_names else []
     frame, table = read_model_columns(
-        request.file, model._encoding.columns, 0, request.columns, roles, request.decimal
+        request.file,
+        model._encoding.columns,
+        0,
+        request.columns,
+        [typed.subject, typed.time],
+        request.reading,
     )
-    if isinstance(times, pd.CategoricalIndex):  # waves with names, which only the model can put in order
-        named = match_levels(to_labels(table, table.column(typed.time)), times)
-        if (unknown := np.flatnonzero(~named.isin(times))).size:
-            raise ValueError(
-                f"{table.place(unknown[0])}, {typed.time} is not one of the times {times.tolist()}."
-            )
-        subjects, moments = to_labels(table, table.column(typed.subject)), named.astype(times.dtype)
-    else:
-        keys = read_keys(table, typed, request.decimal)
-        subjects, moments = keys[typed.subject], _like(keys[typed.time], times, own.period)
-    frame[own.subject], frame[own.time] = subjects, moments
+    keys = read_keys(table, typed)
+    frame[fitted.subject] = keys[typed.subject]
+    frame[fitted.time] = _like(keys[typed.time], times, fitted.period)
     with naming(request.file):
         frame.index += 1
         visits = model._encode(frame)[1]
@@ -120,6 +118,8 @@ def _panel(model: Any, request: Request) -> Answer:
 
 def _like(moments: pd.Series, times: pd.Index, period: Any) -> pd.Series:
     """A file's dates are plain, but a model from Python may have periods or a time zone."""
+    if isinstance(times, pd.CategoricalIndex):
+        return pd.Series(times[moments.cat.codes])
     if moments.dtype.kind == "M" and isinstance(times, pd.PeriodIndex) and period is None:
         return moments.dt.to_period(times.freq)
     if moments.dtype.kind == "M" and isinstance(times, pd.DatetimeIndex):

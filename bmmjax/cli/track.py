@@ -1,8 +1,6 @@
 """`bmmjax track`: the clusters of subjects over time."""
 
-import contextlib
 import re
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -11,8 +9,10 @@ import bmmjax
 from bmmjax._runtime.wording import counted
 from bmmjax.cli import context, options, outputs
 from bmmjax.cli.printing import print_columns, print_table, printable
+from bmmjax.cli.readers.files import Reading
 
 if TYPE_CHECKING:
+    from bmmjax.cli.readers.tables import Table
     from bmmjax.dynamic.estimator import DynamicClustering
 
 
@@ -21,20 +21,9 @@ def _period(text: str | None) -> str | float | None:
     return float(text) if text is not None and re.fullmatch(r"-?\d*\.?\d+", text) else text
 
 
-@contextlib.contextmanager
-def _as_options() -> Iterator[None]:
-    """The estimator's remedies name its arguments, which are options here."""
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(
-            str(error).replace("period=", "--period").replace("repeats='mean'", "--repeats mean")
-        ) from error
-
-
-def _report(model: "DynamicClustering", left_out: list[str], top: int) -> None:
+def _report(model: "DynamicClustering", source: "Table", top: int) -> None:
     print(f"{model._headline()}, {'converged' if model.converged_ else 'NOT converged'}")
-    print_columns(model.feature_names_in_, left_out, model.left_out_)
+    print_columns(source, model._encoding.columns, model.left_out_)
     moves, missed = model.moves(), int((~model.observed_).to_numpy().sum())
     alone = moves[~moves["with_cluster"]]
     print(
@@ -77,7 +66,14 @@ def track(
     max_sweeps: options.MaxSweeps = None,
     max_components: options.MaxComponents = 40,
     seed: options.Seed = 0,
+    categorical: options.Categorical = None,
+    date_order: options.DateOrder = None,
+    time_order: Annotated[
+        list[str] | None, typer.Option(metavar="TIME,...", help="The times in order, if they are names.")
+    ] = None,
     decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
+    as_is: options.AsIs = False,
     output: options.Output = None,
     save: options.Save = None,
     plot: options.Plot = None,
@@ -87,7 +83,7 @@ def track(
 ) -> None:
     """Cluster subjects over time, from a long table."""
     from bmmjax.cli.readers.panels import read_panel
-    from bmmjax.cli.readers.tables import write_table
+    from bmmjax.cli.writers import write_table
     from bmmjax.dynamic.estimator import DynamicClustering
     from bmmjax.dynamic.inputs import Layout
 
@@ -103,18 +99,17 @@ def track(
         random_state=seed,
         checkpoint=checkpoint,
     )
-    with _as_options():
-        frame, left_out, _ = read_panel(file, layout, wanted, decimal)
-        context.start_jax(device)
-        with context.naming(file):
-            model.fit(
-                frame,
-                subject=subject,
-                time=time,
-                features=frame.columns.drop([subject, time]) if wanted else None,
-            )
+    order, categories = options.split_names(time_order), options.split_names(categorical)
+    frame, table = read_panel(
+        file, layout, wanted, Reading(encoding, decimal, date_order, order, categories, as_is)
+    )
+
+    context.start_jax(device)
+    with context.naming(file):
+        features = frame.columns.drop([subject, time]) if wanted else None
+        model.fit(frame, subject=subject, time=time, features=features)
     if output is not None:
-        write_table(model.to_frame(), output)
+        write_table(model.to_frame().astype({subject: str}), output)
     outputs.save_model(model, save, subject=subject, time=time)
     panels = [
         lambda ax: bmmjax.plots.alluvial(model, ax=ax),
@@ -122,7 +117,7 @@ def track(
     ]
     outputs.save_plot(plot, *panels[: 2 if model._encoding.columns.numeric else 1])
 
-    _report(model, left_out, top)
+    _report(model, table, top)
     if output is not None:
         print(f"\nWrote each subject's cluster at each time to {printable(str(output))}.")
     outputs.report_files(save, plot)

@@ -6,12 +6,18 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import bmmjax
+from bmmjax._runtime.atomic_files import replacing
 from bmmjax._runtime.wording import counted
 from bmmjax.cli import context, options, outputs
-from bmmjax.cli.printing import print_table, printable
+from bmmjax.cli.printing import print_notes, print_table, printable
+from bmmjax.cli.readers.files import Reading
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from bmmjax.cli.readers.alleles import AlleleFiles, Alleles
+
+_PASSED_FILES = ("passed_ad.mtx", "passed_dp.mtx", "passed_variant_names.txt")  # as MQuad names them
 
 
 def _headline(table: "pd.DataFrame", min_depth: int, min_cells: int) -> str:
@@ -25,6 +31,34 @@ def _headline(table: "pd.DataFrame", min_depth: int, min_cells: int) -> str:
             "For shallow data, lower --min-depth.\n"
         )
     return text
+
+
+def _check_outputs(files: "AlleleFiles", passed: Path | None, output: Path | None, plot: Path | None) -> None:
+    if passed is None:
+        outputs.check_outputs(files, output=output, plot=plot)
+        return
+    if passed.is_file():
+        raise ValueError(f"{passed} is a file. Name a folder to write to.")
+    new_folder = None if passed.exists() else passed
+    if new_folder is not None:
+        outputs.check_file_name(new_folder)
+    for name in _PASSED_FILES:
+        outputs.check_outputs(files, output=output, plot=plot, new_folder=new_folder, passed=passed / name)
+
+
+def _write_passed(counts: "Alleles", names: "pd.Series", folder: Path) -> None:
+    """Write the variants whose rows index `names`, with every cell and every read."""
+    import scipy.io
+    import scipy.sparse
+
+    folder.mkdir(exist_ok=True)
+    ad_path, dp_path, names_path = (folder / name for name in _PASSED_FILES)
+    for matrix, path in ((counts.ad, ad_path), (counts.dp, dp_path)):
+        rows = scipy.sparse.csr_array(matrix)[names.index.to_numpy()].astype("int64").tocoo()
+        with replacing(path) as temporary, temporary.open("wb") as stream:
+            scipy.io.mmwrite(stream, rows, field="integer", symmetry="general")
+    with replacing(names_path) as temporary:
+        temporary.write_text("".join(f"{name}\n" for name in names), encoding="utf-8")
 
 
 def variants(
@@ -49,6 +83,7 @@ def variants(
         Path | None,
         typer.Option(metavar="FOLDER", help="Write the passed variants' matrices and names there."),
     ] = None,
+    encoding: options.Encoding = None,
     output: options.Output = None,
     plot: options.Plot = None,
     device: options.Device = None,
@@ -57,8 +92,7 @@ def variants(
     """Screen single-cell variants for those that mark clones."""
     from bmmjax.betabinom.scores.variants import score_variants
     from bmmjax.cli.readers import alleles
-    from bmmjax.cli.readers.files import check_output_folder
-    from bmmjax.cli.readers.tables import write_table
+    from bmmjax.cli.writers import write_table
 
     if ad.is_dir() == (dp is not None):
         raise ValueError(
@@ -66,28 +100,22 @@ def variants(
         )
     files = alleles.find_in_cellsnp_folder(ad) if dp is None else alleles.AlleleFiles(ad, dp, None)
     files = files._replace(names=names or files.names)
-    inputs = [file for file in files if file is not None]
-    if passed is not None:
-        check_output_folder(passed, alleles.PASSED_FILES, inputs)
-    # Files may go into the folder that --passed is about to make.
-    coming = passed if passed is not None and not passed.exists() else None
-    outputs.check_outputs(inputs, output=output, plot=plot, new_folder=coming)
-    if output and passed and output.resolve() in [(passed / name).resolve() for name in alleles.PASSED_FILES]:
-        raise ValueError(f"--passed also writes {output}. Give -o another name.")
-    counts = alleles.read_alleles(files)
+    _check_outputs(files, passed, output, plot)
+    reading = Reading(encoding, notes=[f"Read each column of {files.ad} and {files.dp} as a cell."])
+    counts = alleles.read_alleles(files, reading)
 
     context.start_jax(device)
     with context.naming(files.ad, files.dp):
         table = score_variants(*counts, min_depth=min_depth, min_cells=min_cells, cutoff=cutoff, origin=1)
     table = table.sort_values("delta_bic", ascending=False, kind="stable")
     if passed is not None:
-        chosen = table[table["passed"]]
-        alleles.write_passed(counts, chosen.index.to_numpy(), chosen["variant"].to_numpy(), passed)
+        _write_passed(counts, table.loc[table["passed"], "variant"], passed)
     if output is not None:
         write_table(table, output)
     outputs.save_plot(plot, lambda ax: bmmjax.plots.variants(table, ax=ax))
     print(_headline(table, min_depth, min_cells))
     print_table(table.drop(columns="delta_bic_beta_binomial"), top, output)
+    print_notes(reading)
     if passed is not None:
         print(f"Wrote the passed variants' matrices to {printable(str(passed))}.")
     outputs.report_files(plot=plot)

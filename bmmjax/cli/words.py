@@ -8,7 +8,8 @@ import typer
 import bmmjax
 from bmmjax._runtime.wording import counted
 from bmmjax.cli import context, options, outputs
-from bmmjax.cli.printing import print_table
+from bmmjax.cli.printing import print_notes, print_table
+from bmmjax.cli.readers.files import Reading
 
 Score = Literal["mixture", "burstiness", "bayesian_mixture", "residual_idf", "idf"]
 
@@ -18,7 +19,7 @@ def words(
         Path,
         typer.Argument(
             metavar="PATH",
-            help="A folder of texts, a file with one document a line, or a Matrix Market file.",
+            help="A folder of texts, a file with one document per line, or a Matrix Market file.",
         ),
     ],
     vocabulary: Annotated[
@@ -36,6 +37,7 @@ def words(
         int, typer.Option(min=0, metavar="N", help="Score the words of at least N documents.")
     ] = 2,
     sort: Annotated[Score, typer.Option(help="The score to rank by.")] = "mixture",
+    encoding: options.Encoding = None,
     output: options.Output = None,
     plot: options.Plot = None,
     device: options.Device = None,
@@ -45,22 +47,19 @@ def words(
     from bmmjax.betabinom.scores.words import word_table
     from bmmjax.cli.readers import corpora
     from bmmjax.cli.readers.matrices import is_matrix_file
-    from bmmjax.cli.readers.tables import write_table
+    from bmmjax.cli.writers import write_table
 
     companions = [file for file in (vocabulary, doc_lengths) if file is not None]
     if companions and not is_matrix_file(path):
         raise ValueError(
             f"--vocabulary and --doc-lengths go with a .mtx file, and {path} is not one. Drop them."
         )
-    inputs = corpora.text_files(path, pattern) if path.is_dir() else [path, *companions]
-    outputs.check_outputs(inputs, output=output, plot=plot)
-    for written in filter(None, (output, plot)):
-        if path.is_dir() and written.resolve().is_relative_to(path.resolve()) and written.match(pattern):
-            raise ValueError(f"{written} would be read as a document next time. Write it outside {path}.")
+    outputs.check_outputs([path, *companions], output=output, plot=plot, pattern=pattern)
+    reading = Reading(encoding)
     if is_matrix_file(path):
-        corpus = corpora.read_count_matrix(path, vocabulary, doc_lengths)
+        corpus = corpora.read_count_matrix(path, vocabulary, doc_lengths, reading)
     else:
-        corpus = corpora.read_texts(path, pattern)
+        corpus = corpora.read_texts(path, pattern, reading)
 
     context.start_jax(device)
     with context.naming(path, *companions):
@@ -74,4 +73,5 @@ def words(
         f"Scored {len(table):,} of {counted(len(corpus.words), 'word')}, here by {sort}\n"
     )
     print_table(table, top, output)
+    print_notes(reading)
     outputs.report_files(plot=plot)

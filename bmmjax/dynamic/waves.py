@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 
 _PERIODS = {"year": "Y", "quarter": "Q", "month": "M", "week": "W", "day": "D", "hour": "h", "minute": "min"}
 _ROWS_NAMED = 4
+MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_UNIT = r"(?:s|sec|second|min|minute|h|hr|hour|d|day|w|wk|week|m|mo|month|y|yr|year)"
+_WAVE = rf"(?i)^(?!{MONTH}\W*\d)([^\W\d]*(?: [^\W\d]+)*)[ _.#]*(-?)(\d{{1,4}}(?:\.\d+)?)(?: ?({_UNIT})s?)?$"
 
 
 def list_rows(rows: Any, name: Callable[[Any], str] = str) -> str:
@@ -42,14 +45,28 @@ def _as_dates(column: pd.Series) -> pd.Series:
     return pd.to_datetime(text, format="ISO8601", errors="coerce", utc=bool(has_zones))
 
 
+def wave_numbers(texts: pd.Series) -> NDArray | None:
+    """The numbers of waves that all have the same word, such as T1, week 2 or 24h."""
+    parts = texts.str.extract(_WAVE)
+    words = (parts[0] + parts[3].fillna("")).str.casefold()
+    if parts[0].isna().any() or words.nunique() > 1 or not words.all():
+        return None
+    # The dash is a hyphen in wave-1 and wave-2, but a minus in D-1 and D0.
+    is_hyphen = texts.str.contains(r"[^\W\d]-\d").all()
+    return (parts[2] if is_hyphen else parts[1] + parts[2]).to_numpy(object).astype(float)
+
+
 def read_times(column: pd.Series) -> pd.Series:
-    """Values whose order is that of time. Text must be numbers or ISO dates."""
+    """Values whose order is that of time. Text must be numbers, numbered waves or ISO dates."""
     if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered:
         return column
     times = (
         column.astype(object) if isinstance(column.dtype, pd.CategoricalDtype) else column
     ).infer_objects()
     if times.dtype.kind == "O" and not isinstance(times.dtype, pd.PeriodDtype):
+        names = pd.Series(times.unique(), dtype=object)
+        if (waves := wave_numbers(names.astype(str))) is not None and len(set(waves)) == len(waves):
+            return times.astype(pd.CategoricalDtype(names[np.argsort(waves)], ordered=True))
         times = max(pd.to_numeric(times, errors="coerce"), _as_dates(times), key=pd.Series.count)
         _refuse_unordered(column, times.isna().to_numpy())
     if times.dtype.kind in "fc":
@@ -81,8 +98,10 @@ def bin_times(times: pd.Series, period: Any) -> pd.Series:
     return dates.dt.floor(frequency.replace("W", "7D"))
 
 
-def refuse_thin_times(subjects_a_time: NDArray, n_subjects: int, times: pd.Index) -> None:
-    usual = np.median(np.repeat(subjects_a_time, subjects_a_time))  # over visits, so that dropout is no fault
+def refuse_thin_times(subjects_per_time: NDArray, n_subjects: int, times: pd.Index) -> None:
+    usual = np.median(
+        np.repeat(subjects_per_time, subjects_per_time)
+    )  # over visits, so that dropout is no fault
     if (usual < 5 and 3 * usual <= n_subjects) or (usual < 30 and 10 * usual < n_subjects):
         example = "'month' or 'year'"
         if times.dtype.kind in "iuf":

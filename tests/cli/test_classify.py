@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pytest
 from references import example
 
 import bmmjax
@@ -26,3 +27,11 @@ def test_new_rows_from_a_sheet_get_the_answers_of_the_saved_model(command, tmp_p
 
 def test_the_label_cannot_be_a_column_too(command):
     assert "is the label" in command("classify", "t.csv", "--label", "a", "--columns", "a", "b", status=2)
+
+
+@pytest.mark.parametrize("label", ["", "NA", "#N/A"])
+def test_a_missing_label_is_no_class(command, tmp_path, label):
+    (tmp_path / "t.csv").write_text(f"y,x\na,1\n{label},2\nb,3\n")
+    message = command("classify", tmp_path / "t.csv", "--label", "y", status=2)
+    assert "line 3, y is" in message
+    assert "Give the row a label" in message

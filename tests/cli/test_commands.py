@@ -3,6 +3,7 @@ import json
 import subprocess
 import sys
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +12,7 @@ from references import EXAMPLES, alleles
 from scipy import sparse
 
 import bmmjax
+from bmmjax.cli import run
 
 RATS = EXAMPLES / "rat_tumours.csv"
 
@@ -28,8 +30,8 @@ def test_help_loads_no_jax():
     assert " jax" not in result.stderr
 
 
-def test_fit_reads_standard_input_in_a_process_of_its_own():
-    arguments = [sys.executable, "-m", "bmmjax", "fit", "-", "--json"]
+def test_fit_reads_standard_input_in_a_separate_process():
+    arguments = [sys.executable, "-m", "bmmjax", "fit", "-", "-k", "2", "--json"]
     result = json.loads(
         subprocess.run(arguments, input=RATS.read_bytes(), capture_output=True, check=True).stdout
     )
@@ -38,14 +40,36 @@ def test_fit_reads_standard_input_in_a_process_of_its_own():
 
 
 def test_fit_with_weights_and_auto(command):
-    out = command("fit", EXAMPLES / "saxony.csv", "--weight", "weight", "-k", "auto")
+    out = command("fit", EXAMPLES / "saxony.csv", "--weight", "weight")
     assert "1 beta-binomial component, chosen by BIC, fitted to 6,115 observations" in out
     assert "-12492.8714" in out
 
 
+@pytest.mark.filterwarnings("default:The search stopped")
+def test_fit_finds_the_number_of_components_and_predict_numbers_them_alike(command, tmp_path, capsys):
+    rates, truth = np.array([0.05, 0.25, 0.5, 0.75, 0.95]), np.arange(100) % 5
+    path, h = tmp_path / "t.csv", np.random.default_rng(0).binomial(300, rates[truth])
+    pd.DataFrame({"h": h, "n": 300}).to_csv(path, index=False)
+    out = command("fit", path, "--family", "binomial", "--save", tmp_path / "m", "-o", tmp_path / "o.csv")
+    assert "5 binomial components, chosen by BIC" in out
+    assert "  h, n: counts\n" in out
+    command("predict", tmp_path / "m", path, "-o", tmp_path / "p.csv")
+    means = read(tmp_path / "o.csv").set_index("component")["mean"]
+    np.testing.assert_allclose(means[read(tmp_path / "p.csv").component], rates[truth], atol=0.02)
+
+    with pytest.raises(SystemExit):
+        run(["fit", str(path), "--family", "binomial", "--max-components", "2"])
+    assert "Raise --max-components" in capsys.readouterr().err
+
+
+def test_running_out_of_memory_is_one_message(command, monkeypatch):
+    monkeypatch.setattr(bmmjax, "fit_many", lambda *_, **__: jnp.ones((2**30, 2**30)).block_until_ready())
+    assert "not enough memory" in command("fit", RATS, status=2)
+
+
 def test_fit_by_group(command, tmp_path):
     litters = EXAMPLES / "weil_litters.csv"
-    assert "Fitted 2 series" in command("fit", litters, "--by", "treated", "-o", tmp_path / "o.csv")
+    assert "Fitted 2 series" in command("fit", litters, "--by", "treated", "-k", 2, "-o", tmp_path / "o.csv")
     np.testing.assert_allclose(read(tmp_path / "o.csv").log_likelihood, [-21.219599, -30.453894], atol=1e-5)
     assert [fit["series"] for fit in json.loads(command("fit", litters, "--by", "treated", "--json"))] == [
         "0",
@@ -60,7 +84,7 @@ def test_fit_writes_rates_and_intervals(command, tmp_path):
     rates = read(tmp_path / "r.csv")
     model = bmmjax.BetaBinomialMixture(1).fit(rates.h, rates.n)
     pd.testing.assert_frame_equal(rates[["estimate", "low", "high"]], model.shrink(rates.h, rates.n))
-    low = model.confidence_intervals().loc[(1, "mean"), "low"]
+    low = model.confidence_intervals().loc[(0, "mean"), "low"]
     assert json.loads(out)["intervals"][1]["low"] == pytest.approx(low)
     assert read(tmp_path / "o.csv").mean_low[0] == pytest.approx(low)
 
@@ -168,6 +192,7 @@ def test_cluster(command, tmp_path):
     out = command("cluster", tmp_path / "t.csv", "-o", tmp_path / "o.csv")
     assert "2 clusters in 50 rows" in out
     assert "look like ids: 'id'" in out
+    assert "  a, b: numbers (decimal commas)\n" in out
     written = pd.read_csv(tmp_path / "o.csv", dtype={"id": str})
     assert (written.cluster.tolist(), written.id.tolist()) == (truth.tolist(), frame.id.tolist())
 

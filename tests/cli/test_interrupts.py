@@ -7,7 +7,7 @@ import pytest
 # The main thread waits inside a library, as it does while JAX compiles, and so runs no handler.
 BUSY_WRITER = """
 import hashlib, pathlib, signal, sys
-from bmmjax.cli.interrupts import end_promptly
+from bmmjax.cli import end_promptly
 from bmmjax._runtime.atomic_files import replacing
 
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -20,6 +20,8 @@ def test_a_count_model_remembers_its_columns(command, tmp_path):
         "ill",
         "--trials",
         "rats",
+        "-k",
+        2,
         "--save",
         tmp_path / "m",
         "--plot",
@@ -31,7 +33,7 @@ def test_a_count_model_remembers_its_columns(command, tmp_path):
     result = predicted(command, tmp_path, tmp_path / "m", rats, "--level", 0.8)
     model = bmmjax.BetaBinomialMixture().fit(rats.ill, rats.rats)
     pd.testing.assert_frame_equal(result[["estimate", "low", "high"]], model.shrink(rats.ill, rats.rats, 0.8))
-    assert result.component.tolist() == (model.predict(rats.ill, rats.rats) + 1).tolist()
+    assert result.component.tolist() == model.predict(rats.ill, rats.rats).tolist()
 
 
 def test_each_row_gets_the_fit_of_its_series(command, tmp_path):

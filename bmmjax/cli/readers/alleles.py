@@ -1,17 +1,13 @@
-"""Allele counts as cellSNP writes them, and the subset of them that the next tool reads."""
+"""Allele counts as cellSNP writes them."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import NDArray
 
-from bmmjax._runtime.atomic_files import replacing
-from bmmjax.cli.readers.files import read_text
-from bmmjax.cli.readers.matrices import read_labels, read_matrix, write_matrix
-
-PASSED_FILES = ("passed_ad.mtx", "passed_dp.mtx", "passed_variant_names.txt")
+from bmmjax.cli.readers.files import Reading, read_text
+from bmmjax.cli.readers.matrices import read_list, read_matrix
 
 
 class AlleleFiles(NamedTuple):
@@ -41,10 +37,10 @@ def find_in_cellsnp_folder(folder: Path) -> AlleleFiles:
     return AlleleFiles(ad, dp, find("cellSNP.base.vcf"))
 
 
-def _vcf_names(path: Path, rows: int) -> list[str]:
+def _vcf_names(path: Path, rows: int, reading: Reading) -> list[str]:
     """CHROM_POS_REF_ALT of each record."""
     names = []
-    for number, line in enumerate(read_text(path).split("\n"), start=1):
+    for number, line in enumerate(read_text(path, reading).split("\n"), start=1):
         if line.strip() and not line.startswith("#"):
             if len(fields := line.split(maxsplit=5)) < 5:
                 raise ValueError(
@@ -58,20 +54,14 @@ def _vcf_names(path: Path, rows: int) -> list[str]:
     return names
 
 
-def read_alleles(files: AlleleFiles) -> Alleles:
+def read_alleles(files: AlleleFiles, reading: Reading) -> Alleles:
     ad, dp = read_matrix(files.ad), read_matrix(files.dp)
     if files.names is None:
         return Alleles(ad, dp, None)
     is_vcf, rows = ".vcf" in files.names.name.lower(), dp.shape[0]
-    names = _vcf_names(files.names, rows) if is_vcf else read_labels(files.names, "variant", (rows,))
+    names = (
+        _vcf_names(files.names, rows, reading)
+        if is_vcf
+        else read_list(files.names, "variant", (rows,), reading)
+    )
     return Alleles(ad, dp, np.array(names, dtype=object))
-
-
-def write_passed(alleles: Alleles, rows: NDArray, names: NDArray, folder: Path) -> None:
-    """Write some variants, with every cell and every read, under the names that MQuad uses."""
-    folder.mkdir(exist_ok=True)
-    ad_path, dp_path, names_path = (folder / name for name in PASSED_FILES)
-    for matrix, path in ((alleles.ad, ad_path), (alleles.dp, dp_path)):
-        write_matrix(scipy.sparse.csr_array(matrix)[rows], path)
-    with replacing(names_path) as draft:
-        draft.write_text("".join(f"{name}\n" for name in names), encoding="utf-8")

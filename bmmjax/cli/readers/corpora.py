@@ -10,9 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bmmjax.betabinom.count_input import Axes, as_matrix, check_matrix
-from bmmjax.cli.readers.cells import parse_numbers
-from bmmjax.cli.readers.files import display_name, read_text
-from bmmjax.cli.readers.matrices import read_labels, read_matrix
+from bmmjax.cli.readers.files import Reading, display_name, read_text, visible_files
+from bmmjax.cli.readers.matrices import read_list, read_matrix
 
 AXES = Axes("document", "word", origin=1)
 
@@ -32,36 +31,31 @@ class Corpus(NamedTuple):
         return self._replace(counts=as_matrix(self.counts[:, kept], "counts"), words=self.words[kept])
 
 
-def text_files(folder: Path, pattern: str) -> list[Path]:
-    """The files in and below `folder` that match, hidden ones aside."""
-    matches = (path for path in sorted(folder.rglob(pattern)) if path.is_file())
-    files = [
-        path for path in matches if not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    ]
-    if not files:
+def _text_files(folder: Path, pattern: str) -> list[Path]:
+    if not (files := visible_files(folder, pattern)):
         raise ValueError(
             f"{folder} has no files that match {pattern}. Choose another folder, or another --pattern."
         )
     return files
 
 
-def _documents(path: Path, pattern: str) -> Iterator[str]:
+def _documents(path: Path, pattern: str, reading: Reading) -> Iterator[str]:
     if path.is_dir():
-        return (read_text(file) for file in text_files(path, pattern))
-    text = read_text(path)
+        return (read_text(file, reading) for file in _text_files(path, pattern))
+    text = read_text(path, reading)
     if text.startswith("%%MatrixMarket"):
         raise ValueError(f"{display_name(path)} is a Matrix Market file. Give it a name that ends in .mtx.")
     return (line for line in text.split("\n") if line.strip())
 
 
-def read_texts(path: Path, pattern: str = "*") -> Corpus:
-    """A folder with one document a file, or a file with one document a line."""
+def read_texts(path: Path, pattern: str, reading: Reading) -> Corpus:
+    """A folder with one document per file, or a file with one document per line."""
     from sklearn.feature_extraction.text import CountVectorizer
 
     vectorizer = CountVectorizer()
     try:
         counts = vectorizer.fit_transform(
-            unicodedata.normalize("NFC", text) for text in _documents(path, pattern)
+            unicodedata.normalize("NFC", text) for text in _documents(path, pattern, reading)
         )
     except ValueError as error:
         if "empty vocabulary" not in str(error):
@@ -71,21 +65,21 @@ def read_texts(path: Path, pattern: str = "*") -> Corpus:
         ) from error
     if counts.shape[0] < 2:
         raise ValueError(
-            f"{display_name(path)} holds one document. Give one document a line, or a folder of texts."
+            f"{display_name(path)} holds one document. Give one document per line, or a folder of texts."
         )
     matrix = as_matrix(counts.sorted_indices(), "counts")
     return Corpus(matrix, vectorizer.get_feature_names_out(), matrix.sum(axis=1))
 
 
-def _read_lengths(path: Path, documents: int) -> NDArray:
-    entries = pd.Series(read_labels(path, "length", (documents,)), dtype=object)
+def _read_lengths(path: Path, documents: int, reading: Reading) -> NDArray:
+    entries = pd.Series(read_list(path, "length", (documents,), reading), dtype=object)
     digits = entries.str.normalize("NFKC")
     # Lengths are whole, so 1.200 has a thousands separator. If all end in .000, those are decimals.
     if not digits.str.fullmatch(r"\d+\.000").all():
         is_grouped = digits.str.fullmatch(r"[1-9]\d{0,2}([.,\s'’]\d{3})+")
         digits = digits.mask(is_grouped, digits.str.replace(r"\D", "", regex=True))
-    lengths = parse_numbers(digits.str.replace(",", "."), ".")
-    if (is_bad := ~(lengths >= 0) | (lengths != np.floor(lengths))).any():
+    lengths = pd.to_numeric(digits.str.replace(",", "."), errors="coerce").to_numpy(float)
+    if (is_bad := ~np.isfinite(lengths) | (lengths < 0) | (lengths != np.floor(lengths))).any():
         row = int(is_bad.argmax())
         raise ValueError(
             f"In {path}, length number {row + 1} is {entries[row]!r}. Write it in digits, as in 1200."
@@ -93,14 +87,16 @@ def _read_lengths(path: Path, documents: int) -> NDArray:
     return lengths
 
 
-def read_count_matrix(path: Path, vocabulary: Path | None, lengths: Path | None) -> Corpus:
+def read_count_matrix(path: Path, vocabulary: Path | None, lengths: Path | None, reading: Reading) -> Corpus:
     """Documents × words, or its transpose where only that fits the vocabulary."""
     stored = read_matrix(path)
     words = np.arange(1, stored.shape[1] + 1)
     if vocabulary is not None:
-        words = np.array(read_labels(vocabulary, "word", stored.shape[::-1]), dtype=object)
-    matrix = as_matrix(stored, str(path), transpose=len(words) != stored.shape[1])
+        words = np.array(read_list(vocabulary, "word", stored.shape[::-1], reading), dtype=object)
+    is_transposed = len(words) != stored.shape[1]
+    reading.notes.append(f"Read each column of {path} as a {'document' if is_transposed else 'word'}.")
+    matrix = as_matrix(stored, str(path), transpose=is_transposed)
     check_matrix(matrix, f"the count in {path}", AXES)
     if lengths is None:
         return Corpus(matrix, words, matrix.sum(axis=1))
-    return Corpus(matrix, words, _read_lengths(lengths, matrix.shape[0]))
+    return Corpus(matrix, words, _read_lengths(lengths, matrix.shape[0], reading))

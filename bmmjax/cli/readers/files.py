@@ -1,17 +1,41 @@
-"""Reading bytes and text, and checking where output may go."""
+"""Reading bytes and text, and the options that say how."""
 
+import bz2
+import dataclasses
+import functools
 import gzip
+import importlib
 import io
-import os
+import lzma
 import re
 import sys
+import zipfile
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import IO
+from typing import Any
 
 MAX_BYTES = 1 << 32
 STANDARD_INPUT = Path("-")
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+
+
+@dataclasses.dataclass
+class Reading:
+    """What the user said about a command's files, and notes for the report on what the readers assumed."""
+
+    encoding: str | None = None
+    decimal: str | None = None
+    date_order: str | None = None
+    time_order: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    as_is: bool = False  # what looks like a mistake, such as a row of totals, is meant
+    notes: list[str] = dataclasses.field(default_factory=list)
+
+    def suspect(self, message: str) -> None:
+        """Refuse what is probably a mistake, unless the user said that it is meant."""
+        if not self.as_is:
+            raise ValueError(f"{message} If it is meant, add --as-is.")
 
 
 def display_name(path: Path) -> str:
@@ -24,65 +48,107 @@ def split_sheet(path: Path) -> tuple[Path, str | None]:
     return (path.with_name(match[1]), match[2]) if match and not path.exists() else (path, None)
 
 
-def read_bytes(path: Path) -> bytes:
-    """A file's content, unpacked if it is gzipped. The name - is standard input."""
-    source = display_name(path)
-    too_large = ValueError(f"{source} is larger than the limit of 4 GB. Split it, or use Python.")
+def visible_files(folder: Path, pattern: str = "*") -> list[Path]:
+    """The files in and below `folder` that match, apart from hidden ones."""
+    files = (path for path in sorted(folder.rglob(pattern)) if path.is_file())
+    return [path for path in files if not any(part[0] == "." for part in path.relative_to(folder).parts)]
 
-    def read_all(stream: IO[bytes] | gzip.GzipFile) -> bytes:
-        chunks, size = [], 0
-        while chunk := stream.read(1 << 24):
-            chunks.append(chunk)
-            if (size := size + len(chunk)) > MAX_BYTES:
-                raise too_large
-        return b"".join(chunks)
 
-    if path == STANDARD_INPUT:
-        content = read_all(sys.stdin.buffer)
-    elif path.is_file() and path.stat().st_size > MAX_BYTES:
-        raise too_large
-    else:
-        with path.open("rb") as stream:
-            content = read_all(stream)
+def require(module: str, source: str, package: str) -> None:
+    """Import an optional module that a file's format needs."""
     try:
-        return read_all(gzip.GzipFile(fileobj=io.BytesIO(content))) if content[:2] == b"\x1f\x8b" else content
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise ValueError(f"{source} is not a whole gzip file ({error}). Copy or pack it again.") from error
+        importlib.import_module(module)
+    except ImportError as error:
+        raise ValueError(
+            f"{source} is in a format that needs {module}. Run: pip install {package}"
+        ) from error
 
 
-def decode(content: bytes, source: str) -> str:
-    """Text, in whatever encoding it was saved, with every line ending in a newline alone."""
+def check_bytes(size: int, source: str) -> None:
+    if size > MAX_BYTES:
+        raise ValueError(f"{source} is larger than the limit of 4 GB. Split it, or use Python.")
+
+
+def _read_all(stream: Any, source: str) -> bytes:
+    chunks, size = [], 0
+    while chunk := stream.read(1 << 24):
+        chunks.append(chunk)
+        check_bytes(size := size + len(chunk), source)
+    return b"".join(chunks)
+
+
+@functools.lru_cache(maxsize=1)
+def read_once(stream: Any) -> bytes:
+    """The content of standard input, which cannot be read a second time."""
+    return _read_all(stream, "standard input")
+
+
+def _open_zip(stream: io.BytesIO) -> Any:
+    """The only file of a zip archive. A workbook is a zip archive too, and stays whole."""
+    archive = zipfile.ZipFile(stream)
+    names = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
+    return archive.open(names[0]) if len(names) == 1 else io.BytesIO(stream.getvalue())
+
+
+_COMPRESSIONS: dict[str, tuple[bytes, Any]] = {
+    "gzip": (rb"\x1f\x8b", gzip.open),
+    "bzip2": (rb"BZh\d1AY&SY", bz2.open),
+    "xz": (rb"\xfd7zXZ", lzma.open),
+    ".xlsx or zip": (rb"PK\x03\x04", _open_zip),
+}
+_OTHER_ARCHIVES = re.compile(rb"(?s)\x28\xb5\x2f\xfd|\x04\x22\x4d\x18|7z\xbc\xaf|Rar!\x1a|.{257}ustar[ \0]+0")
+
+
+def read_bytes(path: Path) -> bytes:
+    """A file's content, unpacked if it is compressed. The name - is standard input."""
+    source = display_name(path)
+    if path == STANDARD_INPUT:
+        content = read_once(sys.stdin.buffer)
+    else:
+        check_bytes(path.stat().st_size, source)
+        with path.open("rb") as stream:
+            content = _read_all(stream, source)
+    for kind, (signature, unpack) in _COMPRESSIONS.items():
+        if re.match(signature, content):
+            try:
+                content = _read_all(unpack(io.BytesIO(content)), source)
+            except (EOFError, OSError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+                raise ValueError(
+                    f"{source} is not a whole {kind} file ({error}). Copy or save it again."
+                ) from error
+    if _OTHER_ARCHIVES.match(content):
+        raise ValueError(f"{source} is packed with zstd, lz4, 7z, rar or tar. Unpack it first.")
+    return content
+
+
+def decode(content: bytes, source: str, reading: Reading) -> str:
+    """Text in which every line ends in a newline alone."""
     import chardet
 
+    # Without the line ends, a last byte such as é would pass for the start of a UTF-8 character.
+    encoding = reading.encoding or (
+        chardet.detect(content + b"\n\n", max_bytes=len(content) + 2, include_encodings=_ENCODINGS)[
+            "encoding"
+        ]
+        or "utf-8"
+    )
     try:
-        text = content.decode(chardet.detect(content, max_bytes=len(content) + 1)["encoding"] or "utf-8")
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{source} is not a text file. Save it as text or CSV, in UTF-8.") from error
+        text = content.decode(encoding)
+    except LookupError as error:
+        raise ValueError(f"--encoding is {encoding!r}. Give a name such as cp1251 or shift_jis.") from error
+    except UnicodeError as error:
+        line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise ValueError(
+            f"{source} is not a text file in the encoding {encoding}: line {line} cannot be decoded. "
+            "Name its encoding with --encoding, or save it as UTF-8."
+        ) from error
+    if reading.encoding is None and not encoding.lower().startswith("utf") and not content.isascii():
+        reading.notes.append(
+            f"{source} is not Unicode, and was read as Windows-1252 (cp1252). If its letters look wrong, "
+            "give --encoding."
+        )
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_text(path: Path) -> str:
-    return decode(read_bytes(path), display_name(path))
-
-
-def check_output(path: Path, inputs: Iterable[Path]) -> None:
-    """Refuse, before any work is done, an output that cannot be written or would destroy an input."""
-    if path.is_dir():
-        raise ValueError(f"{path} is a folder. Name a file to write.")
-    if not path.parent.is_dir():
-        raise ValueError(f"The folder {path.parent} does not exist. Create it, or write somewhere else.")
-    if path == STANDARD_INPUT:
-        raise ValueError("- is standard input, and cannot be written. Name a file.")
-    if not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise ValueError(f"{path} may not be written. Check the permissions, or write somewhere else.")
-    files = (split_sheet(source)[0] for source in inputs)
-    if path.is_file() and any(file.exists() and path.samefile(file) for file in files):
-        raise ValueError(f"{path} is also an input, and would be overwritten. Choose another name.")
-
-
-def check_output_folder(folder: Path, names: Iterable[str], inputs: Sequence[Path]) -> None:
-    """`check_output` for files in a folder that may not exist yet."""
-    if folder.is_file():
-        raise ValueError(f"{folder} is a file. Name a folder to write to.")
-    for path in [folder / name for name in names] if folder.is_dir() else [folder]:
-        check_output(path, inputs)
+def read_text(path: Path, reading: Reading) -> str:
+    return decode(read_bytes(path), display_name(path), reading)

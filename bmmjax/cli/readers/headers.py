@@ -1,98 +1,124 @@
-"""Which of a file's first lines is its header."""
+"""Which of a table's first rows is its header."""
 
 import collections
+import functools
+import itertools
 import re
+import statistics
 import unicodedata
 from collections.abc import Sequence
-from typing import NamedTuple
 
-HEADER_LINES = 100
+HEADER_ROWS = 100
+SAMPLE_ROWS = 300  # enough to show the shape of the data, even below a long preamble
+
+Rows = Sequence[Sequence[str]]
 
 
 class MissingColumnError(ValueError):
-    """No line of a file names the wanted columns."""
-
-
-class Header(NamedTuple):
-    """One way to read one line. Sheets and Parquet files have the separator ""."""
-
-    line: int  # from 0
-    separator: str
-    fields: list[str]
-
-    @property
-    def n_filled(self) -> int:
-        return sum(map(bool, self.fields))
-
-    @property
-    def n_numbers(self) -> int:
-        return sum(bool(re.fullmatch(r"[\d.,eE+-]*\d", field)) for field in self.fields)
-
-    def positions(self, name: str) -> list[int]:
-        """Where `name` stands: as typed or, failing that, apart from case and spacing."""
-        exact = [i for i, field in enumerate(self.fields) if field == name]
-        simple = _simplify(name)
-        return exact or [i for i, field in enumerate(self.fields) if _simplify(field) == simple]
-
-    def count_named(self, wanted: Sequence[str]) -> int:
-        present = set(map(_simplify, self.fields))
-        return sum(_simplify(name) in present for name in wanted)
+    """No row of a file names the wanted columns."""
 
 
 def _simplify(name: str) -> str:
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFC", name)).strip().casefold()
 
 
-def _is_mostly_numbers(header: Header) -> bool:
-    return 2 * header.n_numbers >= header.n_filled
+class Header:
+    """The names of a table's columns."""
+
+    def __init__(self, fields: Sequence[str]) -> None:
+        self.fields = list(fields)
+
+    @functools.cached_property
+    def _by_simple_name(self) -> dict[str, list[int]]:
+        found = collections.defaultdict(list)
+        for position, field in enumerate(self.fields):
+            found[_simplify(field)].append(position)
+        return found
+
+    def positions(self, name: str) -> list[int]:
+        """Where `name` stands: as typed or, failing that, apart from case and spacing."""
+        similar = self._by_simple_name.get(_simplify(name), [])
+        return [position for position in similar if self.fields[position] == name] or similar
+
+    def lacks(self, wanted: Sequence[str]) -> list[str]:
+        return [name for name in wanted if not self.positions(name)]
 
 
-def _usual_shape(filled: Sequence[Header]) -> tuple[str, int]:
-    """The separator and the width that most lines share."""
-    shapes = collections.Counter((header.separator, len(header.fields)) for header in filled)
-    lines = len({header.line for header in filled})
-    usual = [shape for shape, count in shapes.most_common() if shape[1] > 1 and 2 * count > lines]
-    # Decimal commas split most lines too, so a comma only counts where nothing else does.
-    return min(usual, key=lambda shape: ";\t|, ".index(shape[0]), default=("\t", 1))
+def is_number(field: str) -> bool:
+    return bool(re.fullmatch(r"[+-]?[\d.,]*\d(?:[eE][+-]?\d+)?", field))
 
 
-def _first_full_line(readings: Sequence[Header], source: str) -> Header:
-    """With no names to look for: the first line that fills the width which most lines share."""
-    filled = [header for header in readings if header.n_filled]
-    separator, width = _usual_shape(filled)
-    fitting = [header for header in filled if (header.separator, len(header.fields)) == (separator, width)]
-    header = next((h for h in fitting if h.n_filled > width / 2), (fitting or filled)[0])
-    # Export details can fill most of a narrow table, but then a gap and a fuller line of names follow.
-    for position, later in enumerate(fitting[1:20], start=1):
-        is_fuller = later.n_filled > max(earlier.n_filled for earlier in fitting[:position])
-        follows_gap = later.line > fitting[position - 1].line + 1
-        if is_fuller and follows_gap and not later.n_numbers and later.line > header.line + 1:
+def _n_filled(fields: Sequence[str]) -> int:
+    return sum(map(bool, fields))
+
+
+def usual_width(rows: Rows) -> int:
+    """The number of fields that most rows have."""
+    return max(statistics.multimode(len(row) for row in rows if any(row)), default=0)
+
+
+def _above_numbers(rows: Rows, position: int) -> list[str]:
+    """The fields of one row that stand above columns of numbers, unless they are missing values."""
+    below = [row for row in rows[position + 1 : position + 21] if any(row)]
+    columns = zip(rows[position], itertools.zip_longest(*below, fillvalue=""), strict=False)
+    fields = [field for field, column in columns if 2 * sum(map(is_number, column)) > _n_filled(column)]
+    return [field for field in fields if field not in ("", "NA", "NaN", "nan")]
+
+
+def _holds_data(rows: Rows, position: int) -> bool:
+    fields = _above_numbers(rows, position)
+    return bool(fields) and all(map(is_number, fields))
+
+
+def _are_numbered_names(fields: Sequence[str]) -> bool:
+    """Whether the numbers in a row are years, pandas' 0, 1, 2, or even steps after a name."""
+    texts = [field for field in fields if is_number(field)]
+    if not all(text.isdecimal() for text in texts):
+        return False
+    numbers = list(map(int, texts))
+    steps = {later - earlier for earlier, later in itertools.pairwise(numbers)}
+    is_ordered = all(step > 0 for step in steps) or all(step < 0 for step in steps)
+    are_years = is_ordered and all(1800 <= number <= 2100 for number in numbers)
+    are_steps = is_ordered and len(steps) == 1 and 2 < len(numbers) < len(fields)
+    return are_years or are_steps or numbers == list(range(len(numbers)))
+
+
+def _first_full_row(rows: Rows) -> int:
+    """The first row that fills most of the width which the rows share."""
+    width, filled = usual_width(rows), [i for i, row in enumerate(rows[:HEADER_ROWS]) if any(row)]
+    # R and pandas leave the first name blank, above the row names.
+    full = [i for i in filled if len(rows[i]) >= width and 1 + _n_filled(rows[i][1:]) > width / 2] or filled
+    header = full[0]
+    # Export details can fill most of a narrow table, but then a gap and a fuller row of names follow.
+    for position, later in enumerate(full[1:20], start=1):
+        is_fuller = _n_filled(rows[later]) > max(_n_filled(rows[i]) for i in full[:position])
+        if is_fuller and not any(rows[later - 1]) and not any(map(is_number, rows[later])):
             header = later
-    # Rows that end in a separator, or begin with a row name, are one field wider than their header.
-    above = [
-        h for h in filled if (h.line, h.separator, len(h.fields)) == (header.line - 1, separator, width - 1)
-    ]
-    header = above[0] if above and (width > 2 or _is_mostly_numbers(header)) else header
-    if _is_mostly_numbers(header):
-        raise ValueError(
-            f"Line {header.line + 1} of {source} holds numbers, not names. Add a header line, or "
-            "name its columns with --columns."
-        )
+    # Rows that begin with a row name, or end in a separator, are one field wider than their header.
+    is_wider = header and any(rows[header - 1]) and len(rows[header - 1]) == width - 1
+    if is_wider and (_holds_data(rows, header) or (width > 2 and not _above_numbers(rows, header))):
+        return header - 1
     return header
 
 
-def find_header(readings: Sequence[Header], wanted: Sequence[str], source: str) -> Header:
-    """The first of the `readings` that names every wanted column. That also settles the separator."""
-    if not any(header.n_filled for header in readings):
+def find_header(rows: Rows, wanted: Sequence[str], source: str) -> int:
+    """The position of the header among the first `rows`. It must name every wanted column."""
+    if not any(map(any, rows[:HEADER_ROWS])):
         raise ValueError(f"{source} is empty. It needs a header line and at least one row.")
+    candidates = [_first_full_row(rows), *range(min(len(rows), HEADER_ROWS))]
     if not wanted:
-        return _first_full_line(readings, source)
-    if found := next((header for header in readings if header.count_named(wanted) == len(wanted)), None):
-        return found
-    likely = max(readings, key=lambda h: (h.separator != " ", h.count_named(wanted), h.n_filled))
-    missing = " or ".join([repr(name) for name in wanted if not likely.positions(name)][:20])
-    names = ", ".join(repr(field[:30]) for field in likely.fields[:20])
+        return candidates[0]
+    naming = [i for i in candidates if not Header(rows[i]).lacks(wanted)]
+    if naming:
+        return naming[0]
+    likely = Header(rows[min(candidates, key=lambda i: len(Header(rows[i]).lacks(wanted)))])
     raise MissingColumnError(
-        f"{source} has no column named {missing}. Line {likely.line + 1} has: {names}. "
+        f"{source} has no column named {' or '.join(map(repr, likely.lacks(wanted)[:20]))}. "
+        f"Its header has: {', '.join(repr(field[:30]) for field in likely.fields[:20])}. "
         "Name the columns with the command's options, or correct the header line."
     )
+
+
+def lacks_header(rows: Rows, position: int) -> bool:
+    """Whether the row that was taken for the header is more likely the first row of data."""
+    return _holds_data(rows, position) and not _are_numbered_names(rows[position])

@@ -10,12 +10,10 @@ from typing import Any
 
 import numpy as np
 import scipy.io
-import scipy.sparse
 
-from bmmjax._runtime.atomic_files import replacing
-from bmmjax.cli.readers.files import read_bytes, read_text, split_sheet
+from bmmjax.cli.readers.files import Reading, display_name, read_bytes, read_text, split_sheet
+from bmmjax.cli.readers.formats import read_table
 from bmmjax.cli.readers.headers import MissingColumnError
-from bmmjax.cli.readers.tables import read_table
 
 MAX_SIDE = 50_000_000
 # Each row and column costs memory even when it is empty, so a longer side needs entries to match.
@@ -26,7 +24,7 @@ _NUMBER_BYTES = b"0123456789.eE+- \t\r\n"
 
 
 def is_matrix_file(path: Path) -> bool:
-    return path.name.lower().removesuffix(".gz").endswith((".mtx", ".mm"))
+    return bool({".mtx", ".mm"} & {suffix.lower() for suffix in path.suffixes[-2:]})
 
 
 def _check_entries(content: bytes, numbers: int) -> None:
@@ -54,7 +52,7 @@ def read_matrix(path: Path) -> Any:
             raise ValueError(f"its entries are of type {field}, not counts")
         if max(rows, columns) > MAX_SIDE:
             raise ValueError(
-                f"it claims {rows:,} × {columns:,} entries, and the limit is {MAX_SIDE:,} a side"
+                f"it claims {rows:,} × {columns:,} entries, and the limit is {MAX_SIDE:,} per side"
             )
         if entries > len(content):
             raise ValueError(f"it claims {entries:,} entries in {len(content):,} bytes")
@@ -72,36 +70,34 @@ def read_matrix(path: Path) -> Any:
         ) from error
 
 
-def write_matrix(matrix: Any, path: Path) -> None:
-    with replacing(path) as draft, draft.open("wb") as stream:
-        scipy.io.mmwrite(
-            stream, scipy.sparse.coo_array(matrix, dtype="int64"), field="integer", symmetry="general"
-        )
-
-
-def _column_of(path: Path, name: str) -> list[str]:
-    column = read_table(path, [name]).column(name)
+def _column_of(path: Path, name: str, reading: Reading) -> list[str]:
+    table = read_table(path, [name], [name], reading)
+    column = table.column(name)
+    reading.notes.append(f"Read each {name} from the column {column.name!r} of {table.source}.")
     return column.distinct[column.codes].tolist()
 
 
-def _listed_or_column(path: Path, column: str, lengths: tuple[int, ...]) -> list[str]:
-    labels = [line.strip() for line in read_text(path).split("\n") if line.strip()]
-    # A plain list can hold the column's own name as a label, so there its length decides.
-    heads_a_table = labels and re.search(rf"(?i)^\W*{column}\W*[,;\t]|[,;\t]\W*{column}\b", labels[0])
-    has_lone_header = len(labels) == lengths[0] + 1 and labels[0].strip('"').lower() == column
-    if heads_a_table or has_lone_header or len(labels) not in lengths:
+def _listed_or_column(path: Path, column: str, lengths: tuple[int, ...], reading: Reading) -> list[str]:
+    entries = [line.strip() for line in read_text(path, reading).split("\n") if line.strip()]
+    # A plain list can have the column's name among its entries, so there its length decides.
+    heads_a_table = entries and re.search(rf"(?i)^\W*{column}\W*[,;\t]|[,;\t]\W*{column}\b", entries[0])
+    has_lone_header = len(entries) == lengths[0] + 1 and entries[0].strip('"').lower() == column
+    if heads_a_table or has_lone_header or len(entries) not in lengths:
         with contextlib.suppress(MissingColumnError):
-            labels = _column_of(path, column)
-    return labels
+            return _column_of(path, column, reading)
+    reading.notes.append(f"Read each line of {display_name(path)} as one {column}.")
+    return entries
 
 
-def read_labels(path: Path, column: str, lengths: tuple[int, ...]) -> list[str]:
-    """One label a line, or the `column` of a table. There must be as many as one of `lengths`."""
+def read_list(path: Path, column: str, lengths: tuple[int, ...], reading: Reading) -> list[str]:
+    """One entry per line, or the `column` of a table. There must be as many as one of `lengths`."""
     is_text = split_sheet(path)[0].suffix.lower() not in (".xlsx", ".parquet")
-    labels = _listed_or_column(path, column, lengths) if is_text else _column_of(path, column)
-    if len(labels) not in lengths:
+    entries = (
+        _listed_or_column(path, column, lengths, reading) if is_text else _column_of(path, column, reading)
+    )
+    if len(entries) not in lengths:
         raise ValueError(
-            f"{path} has {len(labels):,} entries, but the matrix needs {lengths[0]:,}. "
-            f"Give one a line, or a table with a column named {column!r}."
+            f"{path} has {len(entries):,} entries, but the matrix needs {lengths[0]:,}. "
+            f"Give one per line, or a table with a column named {column!r}."
         )
-    return [unicodedata.normalize("NFC", label) for label in labels]
+    return [unicodedata.normalize("NFC", entry) for entry in entries]

@@ -1,5 +1,6 @@
-"""New rows for a fitted model, under the model's own names and levels."""
+"""New rows for a fitted model, under the model's names and levels."""
 
+import itertools
 import re
 import warnings
 from collections.abc import Mapping, Sequence
@@ -10,30 +11,37 @@ import numpy as np
 import pandas as pd
 
 from bmmjax._tables.encoding import Encoding
-from bmmjax.cli.readers import cells
-from bmmjax.cli.readers.feature_tables import ID_NAME, TRUTHS, FeatureTable, finite_numbers, other_fields
-from bmmjax.cli.readers.grids import Table, as_text
-from bmmjax.cli.readers.tables import read_table
-from bmmjax.cli.readers.totals import refuse_totals
+from bmmjax.cli.readers import labels, numbers
+from bmmjax.cli.readers.feature_tables import ID_NAME, FeatureTable, other_fields
+from bmmjax.cli.readers.files import Reading
+from bmmjax.cli.readers.formats import read_table
+from bmmjax.cli.readers.summary_rows import refuse_summaries
+from bmmjax.cli.readers.tables import Table, as_text
 
 
-def _meaning(text: str) -> str | float:
-    """What the spellings of one value share: 1, 1.0, 1,0 and TRUE are the same, but 001 is a code."""
-    loose = cells.loosely(text)
+def _as_number(text: str) -> float | None:
+    """1, 1.0, 1,0 and TRUE are the same number, but 001 is a code."""
+    loose = labels.loosely(text)
     if re.fullmatch(r"[+-]?(?!0\d|\d{16})\d+([.,]\d+)?(e[+-]?\d+)?", loose):
         return float(loose.replace(",", "."))
-    return TRUTHS.get(loose, loose)
+    return labels.TRUTHS.get(loose)
 
 
 def match_levels(texts: pd.Series, levels: Sequence[Any]) -> pd.Series:
-    """Each text as the one of a model's `levels` that it spells, or unchanged if there is none."""
+    """Each text as the one of a model's `levels` that it spells, or unchanged if there is none.
+
+    A level that is text never matches by its value, so that the ids 1.1 and 1.10 stay apart.
+    """
     exact = {as_text(level): level for level in levels}
-    meanings = pd.Series([_meaning(text) for text in exact], dtype=object)
-    is_clear = ~meanings.duplicated(keep=False) & meanings.map(lambda x: not isinstance(x, str) or len(x) > 2)
-    loose = {
-        meaning: level for meaning, level, ok in zip(meanings, exact.values(), is_clear, strict=True) if ok
+    keys = pd.Index([labels.loosely(text) for text in exact], dtype=object)
+    is_clear = ~keys.duplicated(keep=False) & (keys.str.len() > 2)
+    loose = dict(itertools.compress(zip(keys, exact.values(), strict=True), is_clear))
+    by_value = {_as_number(text): level for text, level in exact.items() if not isinstance(level, str)}
+    by_value.pop(None, None)
+    known = {
+        text: exact.get(text, loose.get(labels.loosely(text), by_value.get(_as_number(text), text)))
+        for text in texts.dropna().unique()
     }
-    known = {text: exact.get(text, loose.get(_meaning(text), text)) for text in texts.dropna().unique()}
     return pd.Series([known.get(text, np.nan) for text in texts], dtype=object, name=texts.name)
 
 
@@ -41,32 +49,28 @@ def _known_categories(table: Table, name: str, levels: Sequence[Any]) -> pd.Seri
     column = table.column(name)
     values = match_levels(column.distinct.str.normalize("NFC"), levels)
     is_known = values.isin(list(levels))
-    is_gap = column.distinct.str.fullmatch(cells.MISSING)
-    if (is_new := ~is_known & ~is_gap).any():
-        row, count = column.first_row(is_new), int(is_new.to_numpy()[column.codes].sum())
+    if (is_new := ~is_known & ~column.distinct.str.fullmatch(labels.MISSING_CATEGORY)).any():
         warnings.warn(
-            f"{table.place(row)}, {column.name} is {column.text(row)!r}, which the model has not seen. "
-            f"Such values count as missing, here in {count:,} of {len(column.codes):,} rows.",
+            f"{table.quote(column, is_new)}, which the model has not seen. Such values count as missing, "
+            f"here in {is_new.to_numpy()[column.codes].sum():,} of {len(column.codes):,} rows.",
             stacklevel=2,
         )
-    return pd.Series(values.where(is_known).to_numpy(object)[column.codes], dtype=object)
+    known = pd.Series(values.where(is_known).to_numpy(object)[column.codes], dtype=object)
+    return labels.note_categories(table, name, known)
 
 
 def new_features_of(
-    table: Table, numeric: Sequence[Any], levels: Mapping[Any, Sequence[Any]], decimal: str | None
+    table: Table, numeric: Sequence[str], levels: Mapping[str, Sequence[Any]]
 ) -> pd.DataFrame:
     """New rows for a model with these `numeric` columns and these `levels` of its categorical ones.
 
-    The frame has the model's names and levels, however the file spells them. What is missing is NaN, and
-    so is a category that the model has not seen, with a warning. Other columns are not looked at.
+    The frame has the model's levels, however the file spells them. What is missing is NaN, and so is a
+    category that the model has not seen, with a warning. Other columns are not looked at.
     """
-    columns = {name: cells.number_column(table, str(name)) for name in numeric}
-    mark = decimal or cells.decimal_mark(table, list(columns.values()), n_counts=0)
-    values = {name: finite_numbers(table, column, mark) for name, column in columns.items()}
-    if values:
-        refuse_totals(table, [numbers.to_numpy() for numbers in values.values()])
-    values |= {name: _known_categories(table, str(name), own) for name, own in levels.items()}
-    return pd.DataFrame(values, pd.RangeIndex(len(table.cells)))
+    values = numbers.read_numbers(table, [], [numbers.number_column(table, name) for name in numeric])
+    refuse_summaries(table, values)
+    categories = {name: _known_categories(table, name, known) for name, known in levels.items()}
+    return pd.DataFrame(dict(zip(numeric, values, strict=True)) | categories, pd.RangeIndex(len(table.cells)))
 
 
 def _columns_by_position(table: Table, count: int, roles: Sequence[str]) -> list[str]:
@@ -80,40 +84,38 @@ def _columns_by_position(table: Table, count: int, roles: Sequence[str]) -> list
 
 
 def read_model_columns(
-    path: Path,
-    encoding: Encoding,
-    first: int,
-    names: Sequence[str],
-    roles: Sequence[str],
-    decimal: str | None,
+    path: Path, encoding: Encoding, first: int, names: Sequence[str], roles: Sequence[str], reading: Reading
 ) -> tuple[pd.DataFrame, Table]:
     """The columns of an `encoding` from the `first` on, in a table that also has the `roles`.
 
     `names` are the file's names for them, if it has others. A model that was fitted to an array takes the
     file's columns in order.
     """
-    own, table = encoding.columns[first:], None
-    if names and not len(set(names)) == len(names) == len(own):
+    columns = encoding.columns[first:]
+    if names and not len(set(names)) == len(names) == len(columns):
         raise ValueError(
-            f"--columns must name {len(own)} different columns, for the model's {list(own)[:20]}."
+            f"--columns must name {len(columns)} different columns, for the model's {list(columns)[:20]}."
         )
     if not names and not encoding.by_name:
-        table = read_table(path, roles)
-        names = _columns_by_position(table, len(own), roles)
-    pairs = zip(names or map(str, own), own, strict=True)
-    used = {name: column for name, column in pairs if column in encoding.used}
-    table = table or read_table(path, [*used, *roles], roles)
-    levels = {name: encoding.levels[column] for name, column in used.items() if column in encoding.levels}
-    features = new_features_of(table, [name for name in used if name not in levels], levels, decimal)
-    return features.rename(columns=used).reindex(columns=own), table
+        names = _columns_by_position(read_table(path, roles, roles, reading), len(columns), roles)
+    in_model = dict(zip(names or map(str, columns), columns, strict=True))
+    used = [name for name, column in in_model.items() if column in encoding.used]
+    two_valued = encoding.two_valued
+    categories = {column: known for column, known in encoding.levels.items() if column not in two_valued}
+    # A column that never changed in training need not be there, but a new value in it deserves a warning.
+    categories |= {column: [value] for column, value in encoding.constants.items()}
+    levels = {name: categories[column] for name, column in in_model.items() if column in categories}
+    table = read_table(path, [*used, *roles], [*levels, *roles], reading)
+    levels = {name: known for name, known in levels.items() if table.header.positions(name)}
+    features = new_features_of(table, [name for name in used if name not in levels], levels)
+    return features.rename(columns=in_model).reindex(columns=columns), table
 
 
 def read_model_rows(
-    path: Path, encoding: Encoding, first: int, names: Sequence[str], group: str | None, decimal: str | None
+    path: Path, encoding: Encoding, first: int, names: Sequence[str], group: str | None, reading: Reading
 ) -> FeatureTable:
     """`read_model_columns`, and each row's `group`."""
     features, table = read_model_columns(
-        path, encoding, first, names, [] if group is None else [group], decimal
+        path, encoding, first, names, [] if group is None else [group], reading
     )
-    groups = None if group is None else cells.to_labels(table, table.column(group))
-    return FeatureTable(features, groups, [], table)
+    return FeatureTable(features, None if group is None else labels.read_labels(table, group), table)

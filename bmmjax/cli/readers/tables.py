@@ -1,111 +1,140 @@
-"""One reader and one writer for tables: CSV and its relatives, gzip, Excel workbooks and Parquet."""
+"""A table as it stands in a file, whatever the file's format."""
 
-import re
-from collections.abc import Sequence
-from pathlib import Path
+import dataclasses
+import datetime
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from bmmjax._runtime.atomic_files import replacing
-from bmmjax.cli.readers import parquet
-from bmmjax.cli.readers.delimited import read_delimited
-from bmmjax.cli.readers.files import decode, display_name, read_bytes, split_sheet
-from bmmjax.cli.readers.grids import Column, Table, blank_rows
+from bmmjax.cli.readers.files import Reading
+from bmmjax.cli.readers.headers import Header, Rows
 
-__all__ = ["Column", "Table", "check_table_name", "read_table", "write_table"]
-
-# A spreadsheet would run such a cell as a formula. A number with a sign is safe, and so is a lone dash.
-_FORMULA = r"{start}(?=\s*[=+\-@＝＋－＠]|[\t\r])(?! *(?:[+-][\d.,]*\d(?:[eE][+-]?\d+)?|[+-]) *{end})"
-_IN_CELL, _IN_JOINED_CELLS = (re.compile(_FORMULA.format(start=a, end=b)) for a, b in (("^", r"\Z"), "\0\0"))
-_PLAIN_NUMBER = r"(?!-?0\d|-?\d{16})-?\d+(\.\d+)?([eE][+-]?\d\d?)?"
+MAX_CELLS = 500_000_000
 
 
-def _read_any(path: Path, wanted: Sequence[str], repeating: Sequence[str]) -> Table:
-    file, sheet = split_sheet(path)
-    source, content = display_name(path), read_bytes(file)
-    if content.startswith(b"PK\x03\x04"):
-        from bmmjax.cli.readers.workbooks import read_workbook
-
-        return read_workbook(content, sheet, wanted, source)
-    if content.startswith(b"PAR1\x15"):
-        return parquet.read_parquet(content, wanted, source)
-    if content.startswith(b"\xd0\xcf\x11\xe0"):
+def check_size(rows: int, columns: int, source: str, limit: int = MAX_CELLS) -> None:
+    if rows * columns > limit:
         raise ValueError(
-            f"{source} is an old .xls workbook, or has a password. Save it as plain .xlsx or CSV."
+            f"{source} has {rows:,} rows of {columns:,} columns, and the limit is {limit:,} cells. "
+            "Split it, or drop what is not needed."
         )
-    return read_delimited(decode(content, source), wanted, repeating, source)
 
 
-def read_table(path: Path, wanted: Sequence[str], repeating: Sequence[str] = ()) -> Table:
-    """Read the table whose header names the `wanted` columns. Titles above it and blank rows are skipped.
-
-    Those of them that are `repeating` have few different values, which makes them quicker to read.
-    """
-    source, header, cells, locate = _read_any(path, wanted, repeating)
-    for name in wanted:
-        if (count := len(header.positions(name))) > 1:
-            raise ValueError(f"{source} has {count} columns named {name!r}. Rename all but one.")
-    cells = cells[~blank_rows(cells)]
-    # A line of dashes under the header is a rule, or says that the columns have no units.
-    if len(cells) > 1 < len(header.fields) and re.fullmatch(
-        r"[-=:\s]+", "".join(map(str, cells.iloc[0].dropna()))
-    ):
-        cells = cells.iloc[1:]
-    if cells.empty:
-        raise ValueError(f"{source} has a header but no rows. It needs at least one.")
-    # Separators at the ends of lines leave columns with neither a name nor values.
-    kept = [i for i, name in enumerate(header.fields) if name or not blank_rows(cells.iloc[:, [i]]).all()]
-    return Table(
-        source, header._replace(fields=[header.fields[i] for i in kept]), cells.iloc[:, kept], locate
-    )
+def as_text(value: Any) -> str:
+    """What a spreadsheet's or a Parquet file's cell would be in a clean CSV file."""
+    if isinstance(value, float | np.floating):
+        return str(value).removesuffix(".0")
+    if isinstance(value, datetime.datetime):
+        return value.isoformat(" ").removesuffix(" 00:00:00")
+    return "" if value is None else str(value)
 
 
-def _inert(value: object) -> object:
-    return _IN_CELL.sub("'", value) if isinstance(value, str) else value
+class Column(NamedTuple):
+    """A column's text, as its distinct values and each row's position among them."""
+
+    name: str
+    distinct: pd.Series
+    codes: NDArray
+    stored: NDArray | None = None  # each row's value where the file holds a number and not text, else NaN
+
+    def first_row(self, is_chosen: Any) -> int:
+        """The first row that holds one of the chosen distinct values."""
+        return int(np.asarray(is_chosen)[self.codes].argmax())
+
+    def text(self, row: int) -> str:
+        return self.distinct[self.codes[row]][:40]
 
 
-def _inert_column(column: pd.Series) -> pd.Series:
-    """One search of all cells together clears nearly every column."""
-    if column.dtype.kind in "biufM":
-        return column
-    joined = "\0".join(["", *map(str, column.tolist()), ""])
-    is_clear = joined.count("\0") == len(column) + 1 and not _IN_JOINED_CELLS.search(joined)
-    return column if is_clear else column.map(_inert)
+def _as_column(name: str, values: pd.Series) -> Column:
+    codes, found = pd.factorize(values)
+    distinct = [
+        (value if type(value) is str else as_text(value)).rstrip("\0").strip() for value in found.tolist()
+    ]
+    distinct += [""] if (codes < 0).any() else []
+    return Column(name, pd.Series(distinct, dtype=object), codes % len(distinct))
 
 
-def _typed(column: pd.Series) -> pd.Series:
-    """Text that is all plain numbers, as numbers. Ids such as 007, and very long ones, stay text."""
-    values = column.astype(object)
-    if pd.api.types.infer_dtype(values) != "string":
-        return column
-    is_plain = values.dropna().str.fullmatch(_PLAIN_NUMBER).all()
-    return pd.to_numeric(values) if is_plain else values
+class Meaning(NamedTuple):
+    """How a command read a column, for its report and for the table that it writes."""
+
+    kind: str  # such as "numbers" or "categories"
+    detail: str = ""
+    numbers: NDArray | None = None
 
 
-def _format_of(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+@dataclasses.dataclass
+class Table:
+    """The rows below a header."""
+
+    source: str
+    header: Header
+    cells: pd.DataFrame  # indexed by record, where the header is record 0; the columns are numbered
+    locate: Callable[[int], str]  # names the place of a record, such as "line 3"
+    reading: Reading
+    separator: str = ""  # of a text file
+    first_rows: Rows = ()  # as text, from the top of the file
+    header_row: int = 0  # the header's position among them
+    read_as_text: Callable[[], pd.DataFrame] | None = None  # the cells of a text file, with none as numbers
+    meanings: dict[str, Meaning] = dataclasses.field(default_factory=dict)
+
+    def field(self, name: str) -> str:
+        """A column's name as the file spells it."""
+        return self.header.fields[self.header.positions(name)[0]]
+
+    def _cells_of(self, name: str) -> pd.Series:
+        return self.cells.iloc[:, self.header.positions(name)[0]]
+
+    def column(self, name: str, n_rows: int | None = None) -> Column:
+        return _as_column(self.field(name), self._cells_of(name).iloc[:n_rows])
+
+    def column_with_numbers(self, name: str) -> Column:
+        """A cell that is already a number has no decimal mark to doubt. Its text is just "0"."""
+        field, values = self.field(name), self._cells_of(name)
+        if isinstance(values.dtype, pd.CategoricalDtype) and values.cat.categories.inferred_type != "string":
+            values = values.astype(object)
+        if values.dtype.kind in "iuf":
+            codes = values.isna().to_numpy().astype(int)
+            texts = pd.Series(["0", ""][: 1 + codes.max()], dtype=object)
+            return Column(field, texts, codes, values.to_numpy(float, na_value=np.nan))
+        if self.separator or values.dtype != object:
+            return _as_column(field, values)
+        is_number = values.notna() & values.map(type).isin([int, float])
+        stored = values.where(is_number).to_numpy(float, na_value=np.nan)
+        return _as_column(field, values.mask(is_number, "0"))._replace(stored=stored)
+
+    def as_typed(self) -> pd.DataFrame:
+        """Every column as it stands in the file."""
+        cells = (
+            self.read_as_text().loc[self.cells.index, self.cells.columns] if self.read_as_text else self.cells
+        )
+        return cells.set_axis(self.header.fields, axis=1).reset_index(drop=True)
+
+    def place(self, row: int) -> str:
+        """Names the place at which a row begins."""
+        return f"In {self.source}, {self.locate(self.cells.index[row])}"
+
+    def quote(self, column: Column, is_chosen: Any) -> str:
+        """Begins a message about the first cell that holds one of the chosen distinct values."""
+        row = column.first_row(is_chosen)
+        return f"{self.place(row)}, {column.name} is {column.text(row)!r}"
 
 
-def check_table_name(path: Path) -> None:
-    """Refuse, before any work is done, a name whose format cannot be written."""
-    is_packed = path.suffix.lower() == ".gz"
-    if _format_of(path) in (".xls", ".ods", ".json", *((".xlsx", ".parquet") if is_packed else ())):
-        raise ValueError(f"{path} cannot be written. End the name in .csv, .tsv, .csv.gz, .xlsx or .parquet.")
-    if _format_of(path) == ".parquet":
-        parquet.require_pyarrow(str(path))
+def _blank_cells(column: pd.Series) -> NDArray:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return np.append(_blank_cells(column.cat.categories.to_series()), True)[column.cat.codes]
+    if column.dtype.kind != "O":
+        return column.isna().to_numpy()
+    spaces = [type(cell) is str and not cell.strip() for cell in column.tolist()]
+    return column.isna().to_numpy() | np.array(spaces, bool)
 
 
-def write_table(frame: pd.DataFrame, path: Path) -> None:
-    """Write CSV, or what the name asks for. In text, what looks like a formula gets a leading apostrophe."""
-    check_table_name(path)
-    kind, columns = _format_of(path), [column for _, column in frame.items()]
-    with replacing(path) as draft:
-        if kind == ".xlsx":
-            from bmmjax.cli.readers.workbooks import write_workbook
-
-            write_workbook(pd.concat(map(_typed, columns), axis=1), draft)
-        elif kind == ".parquet":
-            parquet.write_parquet(pd.concat(map(_typed, columns), axis=1), draft)
-        else:
-            safe = pd.concat(map(_inert_column, columns), axis=1)
-            safe.rename(columns=_inert).to_csv(draft, index=False, sep="\t" if kind == ".tsv" else ",")
+def blank_rows(cells: pd.DataFrame) -> NDArray:
+    blank = np.ones(len(cells), bool)
+    # Numbers and categories are quick, and leave few rows for the text.
+    for _, column in sorted(cells.items(), key=lambda item: item[1].dtype.kind == "O"):
+        if blank.any():
+            blank[blank] = _blank_cells(column[blank])
+    return blank

@@ -4,26 +4,22 @@ import contextlib
 import io
 import itertools
 import re
-import tempfile
 import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import openpyxl
 import pandas as pd
-from openpyxl.cell import WriteOnlyCell
-from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 from openpyxl.utils import range_boundaries
 
-from bmmjax.cli.readers.delimited import check_size
-from bmmjax.cli.readers.grids import Table, as_text
-from bmmjax.cli.readers.headers import HEADER_LINES, Header, find_header
+from bmmjax.cli.readers.files import Reading
+from bmmjax.cli.readers.headers import SAMPLE_ROWS, Header, find_header, is_number
+from bmmjax.cli.readers.tables import Table, as_text
 
 MAX_UNPACKED_BYTES = 1 << 30
 MAX_CELLS = 20_000_000
-_MAX_ROWS, _MAX_COLUMNS, _MAX_TEXT = 1_048_576, 16_384, 32_767  # Excel's own
+MAX_ROWS = 1_048_576  # Excel's limit
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3}\d{1,7}:[A-Z]{1,3}\d{1,7})"')
 _FORMULA = re.compile(rb"<(\w+:)?f[ >/]")
 
@@ -31,7 +27,7 @@ Rows = list[list[Any]]
 
 
 class _Refusal(ValueError):
-    """Our own message, among the many errors that a damaged workbook causes in openpyxl."""
+    """A message for the user, among the many errors that a damaged workbook causes in openpyxl."""
 
 
 def _value(cell: Any) -> Any:
@@ -47,7 +43,7 @@ def _cells(sheet: Any, source: str) -> Iterator[Sequence[Any]]:
     width = filled = 0
     for number, row in enumerate(sheet.iter_rows(), start=1):
         width, filled = max(width, len(row)), number if row else filled
-        if number > _MAX_ROWS or filled * width > MAX_CELLS:
+        if number > MAX_ROWS or filled * width > MAX_CELLS:
             raise _Refusal(f"{source} has more than the limit of {MAX_CELLS:,} cells. Save it as CSV.")
         yield row
 
@@ -85,10 +81,8 @@ def _read_sheet(content: bytes, sheet: Any, source: str) -> Rows:
 def _read_sheets(content: bytes, chosen: str | None, source: str) -> dict[str, Rows]:
     """The chosen sheet, or all that are visible."""
     try:
-        if (
-            sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).infolist())
-            > MAX_UNPACKED_BYTES
-        ):
+        parts = zipfile.ZipFile(io.BytesIO(content)).infolist()
+        if sum(part.file_size for part in parts) > MAX_UNPACKED_BYTES:
             raise _Refusal(f"{source} is larger than the limit of 1 GB once unpacked. Save it as CSV.")
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about styles and extensions, which do not matter here
@@ -108,31 +102,36 @@ def _read_sheets(content: bytes, chosen: str | None, source: str) -> dict[str, R
         ) from error
 
 
-def _as_table(rows: Rows, wanted: Sequence[str], source: str) -> Table:
-    while rows and not rows[-1]:
+def _as_table(rows: Rows, wanted: Sequence[str], source: str, reading: Reading) -> Table:
+    while rows and all(cell is None for cell in rows[-1]):
         rows.pop()
     grid = pd.DataFrame(dict(enumerate(itertools.zip_longest(*rows))), dtype=object).dropna(axis=1, how="all")
-    top = grid.head(HEADER_LINES).to_numpy(object, na_value=None)
-    readings = [Header(line, "", [as_text(cell).strip() for cell in row]) for line, row in enumerate(top)]
-    header = find_header(readings, wanted, source)
-    cells = grid.iloc[header.line :].reset_index(drop=True).iloc[1:]
-    return Table(source, header, cells, lambda record: f"row {header.line + record + 1}")
+    top = grid.head(SAMPLE_ROWS).to_numpy(object, na_value=None)
+    first_rows = [[as_text(cell).strip() for cell in row] for row in top]
+    position = find_header(first_rows, wanted, source)
+    cells = grid.iloc[position:].reset_index(drop=True).iloc[1:]
+    table = Table(source, Header(first_rows[position]), cells, lambda i: f"row {position + i + 1}", reading)
+    table.first_rows, table.header_row = first_rows, position
+    return table
 
 
 def _holds_data(table: Table) -> bool:
     """Notes and legends are narrow, or have hardly any numbers."""
-    numbers = table.cells.head(HEADER_LINES).map(lambda cell: bool(re.fullmatch(r"-?[\d.,]+", as_text(cell))))
-    return table.header.n_filled > 1 and numbers.sum().max() > 2
+    header, *rows = table.first_rows[table.header_row :]
+    columns = zip(*rows, strict=True)
+    return sum(map(bool, header)) > 1 and any(sum(map(is_number, column)) > 2 for column in columns)
 
 
-def read_workbook(content: bytes, sheet: str | None, wanted: Sequence[str], source: str) -> Table:
+def read_workbook(
+    content: bytes, sheet: str | None, wanted: Sequence[str], source: str, reading: Reading
+) -> Table:
     """The one sheet that holds the `wanted` columns or, with none wanted, the one that holds data."""
     sheets, tables, errors = _read_sheets(content, sheet, source), {}, []
     # Where no sheet will do, what is wrong with the longest is most likely what the user needs to hear.
     for title in sorted(sheets, key=lambda title: -len(sheets[title])):
         try:
             name = source if len(sheets) == 1 else f"{source}, sheet {title!r}"
-            tables[title] = _as_table(sheets[title], wanted, name)
+            tables[title] = _as_table(sheets[title], wanted, name, reading)
         except ValueError as error:
             if not tables and not wanted:
                 raise
@@ -146,32 +145,3 @@ def read_workbook(content: bytes, sheet: str | None, wanted: Sequence[str], sour
             f"Choose one, as in '{source}#{titles[0]}'."
         )
     return tables[titles[0]]
-
-
-def write_workbook(frame: pd.DataFrame, path: Path) -> None:
-    """Text is stored as text, so that nothing in it is run as a formula."""
-    check_size(len(frame) + 1, 1, "The table for the workbook", _MAX_ROWS)
-    check_size(1, frame.shape[1], "The table for the workbook", _MAX_COLUMNS)
-    book = openpyxl.Workbook(write_only=True)
-    sheet = book.create_sheet("bmmjax")
-
-    def as_cell(value: Any) -> Any:
-        if value is None or isinstance(value, int) or (isinstance(value, float) and abs(value) < 1e308):
-            return value
-        text = ILLEGAL_CHARACTERS_RE.sub(lambda match: repr(match[0])[1:-1], as_text(value))
-        if len(text) > _MAX_TEXT:
-            raise ValueError(f"A cell has {len(text):,} characters, too many for a workbook. Write CSV.")
-        cell = WriteOnlyCell(sheet, text)
-        cell.data_type = "s"
-        return cell
-
-    rows = frame.astype(object).where(frame.notna(), None).itertuples(index=False, name=None)
-    # openpyxl begins a file of its own with the first row. Beside the draft, it goes when the draft goes.
-    usual, tempfile.tempdir = tempfile.tempdir, None if path.exists() else str(path.parent)
-    try:
-        sheet.append([as_cell(str(name)) for name in frame.columns])
-    finally:
-        tempfile.tempdir = usual
-    for row in rows:
-        sheet.append([as_cell(value) for value in row])
-    book.save(path)

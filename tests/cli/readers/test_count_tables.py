@@ -1,17 +1,15 @@
 import gzip
 
-import pandas as pd
 import pytest
 
-from bmmjax._runtime.atomic_files import replacing
 from bmmjax.cli.readers.count_tables import read_counts
-from bmmjax.cli.readers.tables import write_table
+from bmmjax.cli.readers.files import Reading
 
 
-def read(tmp_path, content, name="t.csv", weight=None, by=None, decimal=None):
+def read(tmp_path, content, name="t.csv", weight=None, by=None, **options):
     path = tmp_path / name
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_counts(path, "h", "n", weight, by, decimal)
+    return read_counts(path, "h", "n", weight, by, Reading(**options))
 
 
 @pytest.mark.parametrize(
@@ -51,7 +49,7 @@ def test_gzip_decimal_weights_and_labels_as_typed(tmp_path):
         ("h,n\n1,5\nmany,5\n", "line 3, h is 'many'"),
         ("h,n\n1,5\n1,1,250\n", "line 3, there are more fields"),
         ("h,n\n1,1,250,000\n1,5\n", "line 2, there are more fields"),
-        ("h,n\n1,5\n1,1.000\n", r"line 3, n is 1\.000.*--decimal"),
+        ("h,n\n1,5\n1,1.000\n", r"line 3, n is '1\.000'.*--decimal"),
         ("h;n\n1.000;2.000\n", "--decimal"),
         ("g,h,n\na,1,5\nb,2,5\nTotal,3,10\n", "line 4.*totals"),
         ('h,n\n"1,5\n', "quotation mark"),
@@ -72,39 +70,13 @@ def test_the_decimal_option_settles_an_ambiguity(tmp_path):
     assert read(tmp_path, "h,n\n1,5\n1,1.000\n", decimal=".").trials.tolist() == [5, 1]
 
 
-def test_written_text_is_never_a_formula(tmp_path):
-    write_table(
-        pd.DataFrame({"=name": ["=1+1", "@x", "-1", "-x", "nan"], "value": -1.5}), tmp_path / "out.csv"
-    )
-    lines = (tmp_path / "out.csv").read_text().splitlines()
-    assert lines == ["'=name,value", "'=1+1,-1.5", "'@x,-1.5", "-1,-1.5", "'-x,-1.5", "nan,-1.5"]
-
-
-@pytest.mark.parametrize("text", ["=1", " +a", "-1+1", "-1\0a", "-1\n=a", "\t1", "＠a"])
-def test_one_formula_among_plain_numbers_is_found(tmp_path, text):
-    for cells in (["-1", text, "2"], [text, "-1"], ["-", None, text]):
-        write_table(pd.DataFrame({"typed": cells}), tmp_path / "out.csv")
-        written = (tmp_path / "out.csv").read_text("utf-8")
-        assert written.count("'") == written.count(f"'{text}") == 1
-
-
-def test_an_interrupted_write_keeps_the_old_file(tmp_path):
-    path = tmp_path / "out.csv"
-    path.write_text("old")
-
-    def write_half():
-        with replacing(path) as draft:
-            draft.write_text("ne")
-            raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        write_half()
-    assert path.read_text() == "old"
-    assert list(tmp_path.iterdir()) == [path]
-
-
 @pytest.mark.parametrize(
     ("label", "encoding"), [("J’ai été déçu", "utf-8"), ("Peña", "cp1252"), ("café 👍", "utf-8")]
 )
 def test_short_labels_keep_their_letters(tmp_path, label, encoding):
     assert read(tmp_path, f"g,h,n\n{label},1,2\nb,1,2\n".encode(encoding), by="g").groups[0] == label
+
+
+def test_labels_stay_text_to_the_end_of_a_long_file(tmp_path):
+    groups = read(tmp_path, "g,h,n\n" + "1.1,1,2\n1.10,1,2\n" * 200_000, by="g").groups
+    assert groups.value_counts().to_dict() == {"1.1": 200_000, "1.10": 200_000}

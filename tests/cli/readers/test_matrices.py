@@ -3,7 +3,8 @@ import gzip
 import pytest
 
 from bmmjax.cli.readers.corpora import read_count_matrix
-from bmmjax.cli.readers.matrices import read_labels, read_matrix
+from bmmjax.cli.readers.files import Reading
+from bmmjax.cli.readers.matrices import read_list, read_matrix
 
 BANNER = "%%MatrixMarket matrix coordinate integer general\n"
 
@@ -25,7 +26,7 @@ BANNER = "%%MatrixMarket matrix coordinate integer general\n"
 def test_bad_matrices_are_refused(tmp_path, body, message):
     (tmp_path / "m.mtx").write_text(BANNER + body)
     with pytest.raises(ValueError, match=message):
-        read_count_matrix(tmp_path / "m.mtx", None, None)
+        read_count_matrix(tmp_path / "m.mtx", None, None, Reading())
 
 
 def test_windows_line_ends_gzip_and_a_cut_archive(tmp_path):
@@ -43,25 +44,33 @@ def test_windows_line_ends_gzip_and_a_cut_archive(tmp_path):
 )
 def test_labels_from_a_list_or_a_table(tmp_path, content):
     (tmp_path / "v.txt").write_text(content)
-    assert read_labels(tmp_path / "v.txt", "word", (3,)) == ["word", "null", "NA"]
+    assert read_list(tmp_path / "v.txt", "word", (3,), Reading()) == ["word", "null", "NA"]
 
 
 def test_a_table_that_is_one_row_short_is_not_read_as_a_list(tmp_path):
     (tmp_path / "v.csv").write_text("word,count\na,1\nb,2\n")
     with pytest.raises(ValueError, match="has 2 entries, but the matrix needs 3"):
-        read_labels(tmp_path / "v.csv", "word", (3,))
+        read_list(tmp_path / "v.csv", "word", (3,), Reading())
 
 
 def test_a_header_does_not_transpose_the_matrix(tmp_path):
     (tmp_path / "m.mtx").write_text(BANNER + "3 2 1\n1 1 1\n")
     (tmp_path / "v.txt").write_text("word\ncat\ndog\n")
-    assert read_count_matrix(tmp_path / "m.mtx", tmp_path / "v.txt", None).words.tolist() == ["cat", "dog"]
+    assert read_count_matrix(tmp_path / "m.mtx", tmp_path / "v.txt", None, Reading()).words.tolist() == [
+        "cat",
+        "dog",
+    ]
 
 
 def test_document_lengths_as_people_type_them(tmp_path):
     (tmp_path / "m.mtx").write_bytes((BANNER + "4 1 1\n1 1 1\n").replace("\n", "\r").encode())
     (lengths := tmp_path / "l.csv").write_text('length\n"1,200"\n1.2E+03\n1 200\n80.0\n')
-    assert read_count_matrix(tmp_path / "m.mtx", None, lengths).lengths.tolist() == [1200, 1200, 1200, 80]
+    assert read_count_matrix(tmp_path / "m.mtx", None, lengths, Reading()).lengths.tolist() == [
+        1200,
+        1200,
+        1200,
+        80,
+    ]
     lengths.write_text("5\n2.5\n1\n1\n")
     with pytest.raises(ValueError, match=r"length number 2 is '2\.5'"):
-        read_count_matrix(tmp_path / "m.mtx", None, lengths)
+        read_count_matrix(tmp_path / "m.mtx", None, lengths, Reading())
