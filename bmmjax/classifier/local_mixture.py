@@ -1,9 +1,13 @@
-"""A mixture with one heavy-tailed component for each training row, in a metric that is learned.
+"""The member of the pool that classifies a row by its near neighbours, in a metric that is learned.
 
-A class's density at x is the mean of (1 + d(x, row))⁻⁸ over its rows. d is a weighted sum of squares over
-features: a column's ranks cut into ramps, or a category's levels. A weight near 0 drops an irrelevant
-column, and a large one puts a sharp threshold, or the edge of a point mass, at its ramp. The weights
-maximise the leave-one-out probability of the rows' classes, under a normal prior on their logarithms.
+Every training row is a heavy-tailed component, so a class's density at x is the mean over its rows of
+
+    closeness(x, row) = (1 + Σ_f w_f (f(x) − f(row))²)⁻⁸.
+
+A feature f is the indicator of a level of a category, or a ramp, which rises over one short stretch of a
+column's ranks and is flat elsewhere. Weights w near 0 drop an irrelevant column, and a large one puts a
+sharp threshold, or the edge of a point mass, at its ramp. The weights maximise the leave-one-out probability
+of the rows' classes, under a normal prior on their logarithms.
 """
 
 import functools
@@ -17,22 +21,22 @@ from jax import Array, lax
 from numpy.typing import NDArray
 
 from bmmjax._numerics.arrays import AnyArray, stage
-from bmmjax._numerics.shapes import bucket, padded, spans
+from bmmjax._numerics.shapes import block_size, bucket, map_blocks, padded
 from bmmjax._runtime.compilation import QUICK_COMPILE_OPTIONS
-from bmmjax.classifier.training import Training, class_shares, first_of_classes, stratified_folds
-from bmmjax.mixtures.row_blocks import block_size
+from bmmjax.classifier.training import Training, class_shares, sample_of_classes, stratified_folds
 
 _POWER = 8
-_FOLDS, _STEPS, _RATE = 3, 32, 0.3
-_SPREADS = {"all": 3.0, "column": 1.5, "feature": 1.0}  # of the log-weights' three parts
+_FOLDS, _STEPS, _LEARNING_RATE = 3, 32, 0.3
+_PRIOR_SDS = {"all": 3.0, "column": 1.5, "feature": 1.0}  # of the three parts that add up to a log-weight
+# A step of learning classifies some rows, the queries, by their closeness to others, the references.
 _QUERIES, _REFERENCES, _LEARNING_ROWS = 256, 1024, 4096
-_MOST_ROWS = 16384
-_TILE = 256
-_FLOOR = 1e-4
+_MOST_COMPONENTS = 16384
+_TILE = 256  # the components that meet a block of rows at one time
+_PRIOR_SHARE = 1e-4  # of every prediction, which keeps probabilities away from 0
 
 
 class Ramps(NamedTuple):
-    """One entry a feature. Padding has a `height` of 0."""
+    """One entry per feature. Padding has a `height` of 0."""
 
     column: AnyArray
     slope: AnyArray  # the number of ramps in a numeric column, and 0 for a category
@@ -63,16 +67,16 @@ def _with_moments(ramps: Ramps, ranks: Array, n_rows: int) -> Ramps:
     return ramps._replace(mean=mean, variance=jnp.maximum(square - mean**2, 0))
 
 
-def _table(ranks: NDArray, n_rows: int) -> NDArray:
+def _padded_ranks(ranks: NDArray, n_rows: int) -> NDArray:
     """Padded, so that tables of about one shape share their programs."""
     return padded(ranks, n_rows, bucket(ranks.shape[1], 32))
 
 
 def _closeness(query: _Features, reference: _Features, weights: Array, incomplete: bool) -> Array:
     """(queries, references). What a query misses is left out of the distance."""
-    values, own = query.values * weights, (query.values**2 @ weights)[:, None]
-    other = (query.present * weights) @ reference.squares.T if incomplete else reference.squares @ weights
-    return lax.integer_pow(1 / (1 + own + other - 2 * values @ reference.values.T), _POWER)
+    weighted, query_norms = query.values * weights, (query.values**2 @ weights)[:, None]
+    norms = (query.present * weights) @ reference.squares.T if incomplete else reference.squares @ weights
+    return lax.integer_pow(1 / (1 + query_norms + norms - 2 * weighted @ reference.values.T), _POWER)
 
 
 @functools.partial(jax.jit, static_argnames="incomplete", compiler_options=QUICK_COMPILE_OPTIONS)
@@ -90,11 +94,11 @@ def _learn(
         query = jax.tree.map(lambda x: x[:_QUERIES], reference)
         closeness = _closeness(query, reference, jnp.exp(log_weights(parts)), incomplete)
         closeness = jnp.where((batch >= 0) & (asked[:, None] != batch), closeness, 0)
-        own = jnp.where(y[asked, None] == y[batch], closeness, 0).sum(1) / (closeness.sum(1) + 1e-100)
-        fit = jnp.log(own + 1 / n_rows).mean(where=asked >= 0) * n_rows
-        return sum(jnp.sum((parts[name] / spread) ** 2) for name, spread in _SPREADS.items()) / 2 - fit
+        correct = jnp.where(y[asked, None] == y[batch], closeness, 0).sum(1) / (closeness.sum(1) + 1e-100)
+        log_likelihood = jnp.log(correct + 1 / n_rows).mean(where=asked >= 0) * n_rows
+        return sum(jnp.sum((parts[name] / sd) ** 2) for name, sd in _PRIOR_SDS.items()) / 2 - log_likelihood
 
-    optimiser = optax.adam(lambda step: _RATE * jnp.minimum(1, 2.5 * (1 - step / _STEPS)), b1=0.7, b2=0.95)
+    optimiser = optax.adam(lambda t: _LEARNING_RATE * jnp.minimum(1, 2.5 * (1 - t / _STEPS)), b1=0.7, b2=0.95)
 
     def step(carry: tuple[dict[str, Array], optax.OptState], batch: Array) -> tuple[tuple, None]:
         updates, state = optimiser.update(jax.grad(loss)(carry[0], batch), carry[1])
@@ -106,17 +110,18 @@ def _learn(
 
 @functools.partial(jax.jit, compiler_options=QUICK_COMPILE_OPTIONS)
 def _class_sums(
-    ramps: Ramps, weights: Array, ranks: Array, own: Array, tiles: Array, members: Array, n_tiles: int
+    ramps: Ramps, weights: Array, ranks: Array, left_out: Array, tiles: Array, shares: Array, n_tiles: int
 ) -> Array:
+    """Each row's closeness to every component but the one that is `left_out`, times their `shares`."""
     query = stage(_features, ramps, ranks)
 
     def total(incomplete: bool) -> Array:
         def add(tile: Array, sums: Array) -> Array:
             closeness = _closeness(query, _features(ramps, tiles[tile]), weights, incomplete)
-            is_other = own[:, None] != tile * _TILE + jnp.arange(_TILE)
-            return sums + stage(lambda x: jnp.where(is_other, x, 0), closeness) @ members[tile]
+            is_other = left_out[:, None] != tile * _TILE + jnp.arange(_TILE)
+            return sums + stage(lambda x: jnp.where(is_other, x, 0), closeness) @ shares[tile]
 
-        return lax.fori_loop(0, n_tiles, add, jnp.zeros((len(ranks), members.shape[2])))
+        return lax.fori_loop(0, n_tiles, add, jnp.zeros((len(ranks), shares.shape[2])))
 
     return lax.cond(jnp.isnan(ranks).any(), lambda: total(True), lambda: total(False))
 
@@ -128,33 +133,38 @@ class LocalMixture(NamedTuple):
     classes: NDArray
     class_sizes: NDArray  # among all training rows
 
-    def _sums(self, ranks: NDArray, own: NDArray, members: NDArray) -> NDArray:
-        """Each row's closeness to every component but its `own`, times `members`."""
-        sums, size = np.zeros((len(ranks), members.shape[1])), bucket(len(members), 4 * _TILE)
-        tables = _table(self.ranks, size), padded(members, size, bucket(members.shape[1], 8))
+    def _sums(self, ranks: NDArray, left_out: NDArray, shares: NDArray) -> NDArray:
+        """`_class_sums` for any number of rows, and for `shares` of (components, anything)."""
+        capacity, size = bucket(len(shares), 4 * _TILE), block_size(len(ranks))
+        tables = _padded_ranks(self.ranks, capacity), padded(shares, capacity, bucket(shares.shape[1], 8))
         tiles = jax.device_put([table.reshape(-1, _TILE, table.shape[1]) for table in tables])
-        order = np.argsort(np.isnan(ranks).any(axis=1), kind="stable")  # complete rows cost half as much
-        at_once = block_size(len(ranks))
-        for rows in (order[span] for span in spans(len(ranks), at_once)):
-            query = _table(ranks[rows], at_once), padded(own[rows], at_once)
-            result = _class_sums(
-                self.ramps, np.exp(self.log_weights), *query, *tiles, -(-len(members) // _TILE)
-            )
-            sums[rows] = np.asarray(result)[: len(rows), : sums.shape[1]]
-        return sums
+        weights, n_tiles = np.exp(self.log_weights), -(-len(shares) // _TILE)
+        order = np.argsort(np.isnan(ranks).any(axis=1), kind="stable")  # complete blocks cost half as much
 
-    def log_posteriors(self, ranks: NDArray, row_weights: NDArray, own: NDArray | None = None) -> NDArray:
-        """(draws, rows, classes), for `row_weights` of (draws, components)."""
-        shares = class_shares(self.class_sizes)
-        is_member = self.classes[:, None] == np.arange(len(self.class_sizes))
-        members = row_weights.T[..., None] * (is_member * shares / is_member.sum(axis=0))[:, None]
-        own = np.full(len(ranks), -1) if own is None else own
-        sums = self._sums(ranks, own, members.reshape(len(members), -1))
+        def of_block(positions: NDArray) -> Array:
+            block = _padded_ranks(ranks[order[positions]], size)
+            return _class_sums(self.ramps, weights, block, left_out[order[positions]], *tiles, n_tiles)
+
+        return map_blocks(of_block, len(ranks), size)[np.argsort(order), : shares.shape[1]]
+
+    def log_posteriors(
+        self, ranks: NDArray, row_weights: NDArray, left_out: NDArray | None = None
+    ) -> NDArray:
+        """(draws, rows, classes), for `row_weights` of (draws, components).
+
+        `left_out` gives the component that each row does not see, or −1.
+        """
+        priors = class_shares(self.class_sizes)
+        is_member = self.classes[:, None] == np.arange(len(priors))
+        shares = row_weights.T[..., None] * (is_member * priors / is_member.sum(axis=0))[:, None]
+        left_out = np.full(len(ranks), -1) if left_out is None else left_out
+        sums = self._sums(ranks, left_out, shares.reshape(len(shares), -1))
         sums = sums.reshape(len(ranks), len(row_weights), -1).swapaxes(0, 1) + 1e-200
-        return np.log((1 - _FLOOR) * sums / sums.sum(axis=-1, keepdims=True) + _FLOOR * shares)
+        return np.log((1 - _PRIOR_SHARE) * sums / sums.sum(axis=-1, keepdims=True) + _PRIOR_SHARE * priors)
 
 
 def _make_ramps(training: Training, ranks: NDArray, size: int) -> Ramps:
+    """The features, with their moments among at most `size` rows of `ranks`."""
     n_ramps = int(np.clip(192 // max(training.n_numeric, 1), 4, 12))
     counts = [n_ramps] * training.n_numeric + list(training.levels)
     column, step = np.repeat(np.arange(len(counts)), counts), np.concatenate(list(map(np.arange, counts)))
@@ -162,7 +172,7 @@ def _make_ramps(training: Training, ranks: NDArray, size: int) -> Ramps:
     height = np.where(slope > 0, np.sqrt(3 / n_ramps), np.sqrt(0.5))
     ramps = Ramps(column, slope, step, height, 0 * height, 0 * height)
     ramps = jax.tree.map(lambda field: padded(field, -(-len(column) // 32) * 32), ramps)
-    return jax.tree.map(np.array, _with_moments(ramps, _table(ranks[:size], size), min(size, len(ranks))))
+    return jax.tree.map(np.array, _with_moments(ramps, _padded_ranks(ranks, size), len(ranks)))
 
 
 def _component_rows(y: NDArray, most: int, generator: np.random.Generator) -> NDArray:
@@ -170,16 +180,16 @@ def _component_rows(y: NDArray, most: int, generator: np.random.Generator) -> ND
     sizes = np.bincount(y)
     ascending = np.sort(sizes)
     caps = (most - np.cumsum(ascending) + ascending) // np.arange(len(sizes), 0, -1)
-    return first_of_classes(y, np.full(len(sizes), max(caps.max(), 1)), generator)
+    return sample_of_classes(y, np.full(len(sizes), max(caps.max(), 1)), generator)
 
 
 def _learn_log_weights(
     ramps: Ramps, ranks: NDArray, y: NDArray, size: int, incomplete: bool, generator: np.random.Generator
 ) -> NDArray:
-    """From some rows, of which there are at most `size`."""
+    """There are at most `size` rows. Tables of one `size` share a compiled program."""
     batch, offset = min(size, _REFERENCES), np.log(30 / _POWER / np.sqrt(ranks.shape[1]))
     batches = np.array([padded(generator.permutation(len(y))[:batch] + 1, batch) - 1 for _ in range(_STEPS)])
-    arguments = _table(ranks, size), padded(y, size), batches, np.float64(len(y)), offset
+    arguments = _padded_ranks(ranks, size), padded(y, size), batches, np.float64(len(y)), offset
     return np.array(_learn(ramps, *arguments, incomplete))
 
 
@@ -190,22 +200,17 @@ def fit_local_mixture(
     y, incomplete = training.y, bool(np.isnan(ranks).any())
     size = min(bucket(len(y) - len(y) // _FOLDS, 128), _LEARNING_ROWS)
     ramps = _make_ramps(training, ranks[generator.permutation(len(y))[:size]], size)
-    kept = _component_rows(y, _MOST_ROWS, generator)
+    kept = _component_rows(y, _MOST_COMPONENTS, generator)
     mixture = LocalMixture(ramps, np.empty(0), ranks[kept], y[kept], training.class_sizes)
 
-    own = np.full(len(y), -1)
-    own[kept] = np.arange(len(kept))
-    folds, fitted = stratified_folds(y, _FOLDS, generator), []
+    component = np.full(len(y), -1)
+    component[kept] = np.arange(len(kept))
+    folds, log_weights = stratified_folds(y, _FOLDS, generator), []
     left_out = np.empty((len(training.scored), len(mixture.class_sizes)))
     for fold in range(_FOLDS):
-        rows, is_held = (
-            generator.permutation(np.flatnonzero(folds != fold))[:size],
-            folds[training.scored] == fold,
-        )
-        fitted.append(_learn_log_weights(ramps, ranks[rows], y[rows], size, incomplete, generator))
-        held = training.scored[is_held]
-        if len(held):
-            left_out[is_held] = mixture._replace(log_weights=fitted[-1]).log_posteriors(
-                ranks[held], np.ones((1, len(kept))), own[held]
-            )[0]
-    return mixture._replace(log_weights=np.mean(fitted, axis=0)), left_out
+        rows = generator.permutation(np.flatnonzero(folds != fold))[:size]
+        log_weights.append(_learn_log_weights(ramps, ranks[rows], y[rows], size, incomplete, generator))
+        if (is_held := folds[training.scored] == fold).any():
+            held, blind = training.scored[is_held], mixture._replace(log_weights=log_weights[-1])
+            left_out[is_held] = blind.log_posteriors(ranks[held], np.ones((1, len(kept))), component[held])[0]
+    return mixture._replace(log_weights=np.mean(log_weights, axis=0)), left_out

@@ -17,15 +17,17 @@ def compress(scores: NDArray) -> tuple[NDArray, NDArray]:
 
 
 def expand(values: NDArray) -> NDArray:
+    """The inverse of `compress`."""
     excess = np.clip(np.abs(values) / _LINEAR_REACH - 1, 0, 230)
     return np.clip(values, -_LINEAR_REACH, _LINEAR_REACH) * np.exp(excess)
 
 
 class Ranks(NamedTuple):
-    """Each numeric column at some of its distinct values. Others are interpolated, and clamped at the ends.
+    """The ranks and normal scores of each numeric column at its knots, which are some of its values.
 
-    A value that fills the ranks from a to b has their middle as its rank. Its normal score is the mean
-    of a standard normal between those quantiles, whose variance says how much the ties hide.
+    Other values are interpolated, and those beyond the ends get the ends' numbers. A value whose ties fill
+    the ranks from a to b has their middle as its rank. Its normal score and its variance are the mean and
+    the variance of a standard normal between the quantiles a and b.
     """
 
     starts: NDArray  # of each column's knots, and the end of the last
@@ -37,12 +39,13 @@ class Ranks(NamedTuple):
     def look_up(self, table: NDArray, x: NDArray) -> NDArray:
         """x with `table`, one of the fields, in place of its numeric columns."""
         result = x.copy()
-        for column, own in enumerate(map(slice, self.starts[:-1], self.starts[1:])):
-            result[:, column] = np.interp(x[:, column], self.values[own], table[own])
+        for column, knots in enumerate(map(slice, self.starts[:-1], self.starts[1:])):
+            result[:, column] = np.interp(x[:, column], self.values[knots], table[knots])
         return result
 
 
 def _knots(column: NDArray) -> NDArray:
+    """The values, ranks, scores and variances of one column, as four rows."""
     values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
     ends, total = np.cumsum(counts), counts.sum()
     if len(values) > _KNOTS:
@@ -57,4 +60,4 @@ def _knots(column: NDArray) -> NDArray:
 
 def learn_ranks(numbers: NDArray) -> Ranks:
     knots = [np.empty((4, 0)), *map(_knots, numbers.T)]
-    return Ranks(np.cumsum([own.shape[1] for own in knots]), *np.concatenate(knots, axis=1))
+    return Ranks(np.cumsum([table.shape[1] for table in knots]), *np.concatenate(knots, axis=1))

@@ -14,6 +14,7 @@ from scipy.special import gammaln
 
 from bmmjax.classifier.class_mixtures import ClassMixtures
 from bmmjax.mixtures.kernels.base import Arrays, Kernel
+from bmmjax.partitions.labels import by_falling_size
 
 
 @functools.partial(jax.jit, static_argnames="kernel")
@@ -21,14 +22,14 @@ def _log_marginal(statistics: Array, hyper: Arrays, kernel: Kernel) -> Array:
     return kernel.log_marginal(statistics, hyper)
 
 
-def _merge(kernel: Kernel, statistics: NDArray, hyper: dict[str, NDArray], sizes: NDArray) -> NDArray:
+def _merge(kernel: Kernel, hyper: dict[str, NDArray], statistics: NDArray, sizes: NDArray) -> NDArray:
     """Each component's destination. Partitions have the prior of a Dirichlet process of concentration 1."""
     statistics, sizes, labels = statistics.copy(), sizes.copy(), np.arange(len(sizes))
 
     def score(extra: NDArray | float = 0.0, size: float = 0.0) -> NDArray:
-        return np.array(_log_marginal(statistics + extra, hyper, kernel)) + gammaln(
-            np.maximum(sizes + size, 1)
-        )
+        """What each component adds to the log-posterior, once it has taken in `size` more rows."""
+        log_prior = gammaln(np.maximum(sizes + size, 1))
+        return np.array(_log_marginal(statistics + extra, hyper, kernel)) + log_prior
 
     alone, together = score(), np.zeros((len(sizes),) * 2)
     for label in np.flatnonzero(sizes):
@@ -47,11 +48,7 @@ def _merge(kernel: Kernel, statistics: NDArray, hyper: dict[str, NDArray], sizes
 
 
 def subcluster_of_components(mixtures: ClassMixtures, sizes: NDArray) -> NDArray:
-    """For `sizes` of (classes, components), their sub-clusters, from 0 by falling size in each class."""
+    """Each component's sub-cluster, as (classes, components). A class numbers them by falling size."""
     statistics, hyper, _ = mixtures.draw(-1)
-    result = []
-    for own, own_sizes in zip(statistics, sizes, strict=True):
-        merged = _merge(mixtures.kernel, own, hyper, own_sizes)
-        order = np.argsort(-np.bincount(merged, own_sizes, len(merged)), kind="stable")
-        result.append(np.argsort(order)[merged])
-    return np.array(result)
+    merged = [_merge(mixtures.kernel, hyper, *of_class) for of_class in zip(statistics, sizes, strict=True)]
+    return np.array(list(map(by_falling_size, merged, sizes)))
