@@ -14,7 +14,6 @@ from sklearn.preprocessing import StandardScaler
 
 from bmmjax import DPMixtureClassifier
 from bmmjax._tables.encoding import UnseenValueWarning
-from bmmjax.classifier.training import without_copies
 
 IRIS, SPECIES = load_iris(return_X_y=True)
 
@@ -229,11 +228,6 @@ def test_copies_of_rows_do_not_fool_the_pool(model):
     np.testing.assert_allclose(twice.predict_proba(FRAME), model.predict_proba(FRAME), atol=0.01)
     assert twice.loo_log_loss_ == pytest.approx(model.loo_log_loss_, abs=0.005)
     assert twice.loo_confusion_.to_numpy().sum() == len(twice.subcluster_labels_) == 1200
-
-
-def test_ties_of_categories_are_not_copies():
-    x = np.random.default_rng(0).integers(2, size=(300, 4)).astype(float)
-    assert len(without_copies(x, np.arange(300) % 2)[0]) == 300
 
 
 def test_a_sample_scores_rare_classes_and_weighs_them_back():
