@@ -1,7 +1,7 @@
-"""Summaries of posterior label draws: a point estimate, its uncertainty, and similarities. NumPy out.
+"""Summaries of posterior label draws: a point estimate, its uncertainty, and similarities.
 
 `draws` is draws × items, or chains × draws × items, of integer labels. A label's name means nothing
-outside its own draw.
+outside its draw. The results are NumPy arrays.
 """
 
 from bmmjax.partitions.agreement import adjusted_rand, similarity

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from bmmjax._numerics.shapes import spans
 from bmmjax.partitions.incidence import build_incidence
-from bmmjax.partitions.labels import check_same_items, chunks, read_draws, read_labels
+from bmmjax.partitions.labels import check_same_items, read_draws, read_labels, small_spans
 from bmmjax.partitions.losses import ordered_pairs
 
 MAX_SIMILARITY_ITEMS = 10_000
@@ -28,7 +28,7 @@ def similarity(draws: ArrayLike) -> NDArray:
         raise ValueError(
             f"draws has {n_items:,} items, but similarity takes at most {MAX_SIMILARITY_ITEMS:,}: the matrix"
             f" would need {8e-9 * n_items**2:,.1f} GB. Pass some of the items, as in draws[..., chosen],"
-            " or use membership, which has one column a cluster."
+            " or use membership, which has one column per cluster."
         )
     incidence = build_incidence(draws, draws[-1].astype(np.intp))
     # Single precision holds these counts exactly, and halves the time.
@@ -52,34 +52,31 @@ def adjusted_rand(a: ArrayLike, b: ArrayLike) -> float:
     """
     a, b = read_labels(a, "a"), read_labels(b, "b")
     check_same_items(a, b, "a", "b")
-    cells = np.unique(a * (b.max() + 1) + b, return_counts=True)[1]
-    # Python's integers keep the products exact.
-    in_a, in_b, in_both, pairs = (
-        int(ordered_pairs(counts).sum())
-        for counts in (np.bincount(a), np.bincount(b), cells, np.array(len(a)))
-    )
-    return _adjusted(in_a, in_b, in_both, pairs)
+    overlaps = np.unique(a * (b.max() + 1) + b, return_counts=True)[1]
+    return _indices(np.bincount(a)[None], np.bincount(b)[None], overlaps[None])[0]
 
 
-def _adjusted(in_a: int, in_b: int, in_both: int, pairs: int) -> float:
-    if in_a == in_b == in_both:
-        return 1.0
-    return 2 * (in_both * pairs - in_a * in_b) / ((in_a + in_b) * pairs - 2 * in_a * in_b)
+def _indices(a_sizes: NDArray, b_sizes: NDArray, overlaps: NDArray) -> list[float]:
+    """The adjusted Rand index for each row of the clusters' sizes. Python's integers keep it exact."""
+    n_items = a_sizes.sum(axis=1, keepdims=True)
+    together = [ordered_pairs(sizes).sum(axis=1) for sizes in (a_sizes, b_sizes, overlaps, n_items)]
+    return [
+        1.0 if a == b == both else 2 * (both * pairs - a * b) / ((a + b) * pairs - 2 * a * b)
+        for a, b, both, pairs in np.transpose(together).astype(int).tolist()
+    ]
 
 
 def cross_tables(a: NDArray, b: NDArray, shape: tuple[int, int]) -> NDArray:
     """(rows, *shape): how many items have each pair of labels, in each row of two (rows, items) arrays."""
-    cells = (np.arange(len(a))[:, None] * shape[0] + a) * shape[1] + b
-    return np.bincount(cells.ravel(), minlength=len(a) * shape[0] * shape[1]).reshape(-1, *shape)
+    slots = (np.arange(len(a))[:, None] * shape[0] + a) * shape[1] + b
+    return np.bincount(slots.ravel(), minlength=len(a) * shape[0] * shape[1]).reshape(-1, *shape)
 
 
 def paired_adjusted_rand(a: NDArray, b: NDArray) -> NDArray:
     """`adjusted_rand` along the last axis of two stacks of a sampler's labels, which are small numbers."""
     leading, n_items, shape = a.shape[:-1], a.shape[-1], (int(a.max()) + 1, int(b.max()) + 1)
     a, b, values = a.reshape(-1, n_items), b.reshape(-1, n_items), []
-    for some in chunks(len(a), max(n_items, shape[0] * shape[1])):
+    for some in small_spans(len(a), max(n_items, shape[0] * shape[1])):
         tables = cross_tables(a[some], b[some], shape)
-        parts = tables.sum(axis=2), tables.sum(axis=1), tables.reshape(len(tables), -1)
-        together = np.transpose([ordered_pairs(part).sum(axis=1) for part in parts]).astype(int).tolist()
-        values += [_adjusted(in_a, in_b, both, n_items * (n_items - 1)) for in_a, in_b, both in together]
+        values += _indices(tables.sum(axis=2), tables.sum(axis=1), tables.reshape(len(tables), -1))
     return np.reshape(values, leading)

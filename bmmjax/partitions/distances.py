@@ -26,13 +26,13 @@ class CredibleBall(NamedTuple):
 
 def _distances(loss: Loss, comparison: Comparison) -> NDArray:
     labels, table, block_draw = comparison.labels, comparison.table, comparison.incidence.block_draw
-    own = loss.term(np.bincount(labels)).sum()
-    drawn = np.bincount(block_draw, loss.term(table.sum(axis=0)))
-    shared = np.bincount(block_draw[table.indices], loss.term(table.data))
-    distances = (own + drawn - 2 * shared) / loss.scale(len(labels))
-    # A draw that equals the partition has as many cells as either has clusters, and is at exactly 0.
-    n_cells = np.bincount(block_draw[table.indices])
-    return np.where((n_cells == table.shape[0]) & (n_cells == np.bincount(block_draw)), 0.0, distances)
+    in_labels = loss.of_size(np.bincount(labels)).sum()
+    in_draws = np.bincount(block_draw, loss.of_size(table.sum(axis=0)))
+    in_both = np.bincount(block_draw[table.indices], loss.of_size(table.data))
+    distances = (in_labels + in_draws - 2 * in_both) / loss.scale(len(labels))
+    # A draw that equals the partition has as many overlaps as either has clusters, and is at exactly 0.
+    n_overlaps = np.bincount(block_draw[table.indices])
+    return np.where((n_overlaps == table.shape[0]) & (n_overlaps == np.bincount(block_draw)), 0.0, distances)
 
 
 def expected_loss(labels: ArrayLike, draws: ArrayLike, loss: str = "vi") -> float:
@@ -67,12 +67,12 @@ def credible_ball(labels: ArrayLike, draws: ArrayLike, level: float = 0.95, loss
     measure, comparison = read_loss(loss), compare(labels, draws)
     distances = _distances(measure, comparison)
     radius = np.sort(distances)[int(np.ceil(level * len(distances) * (1 - _ROUNDING))) - 1]
-    inside, widths = distances <= radius + _ROUNDING, np.bincount(comparison.incidence.block_draw)
+    inside, n_clusters = distances <= radius + _ROUNDING, np.bincount(comparison.incidence.block_draw)
 
     def farthest(among: NDArray) -> int:
         return int(np.argmax(among & (distances >= distances[among].max() - _ROUNDING)))
 
-    upper, lower = (farthest(inside & (widths == edge(widths[inside]))) for edge in (np.min, np.max))
+    upper, lower = (farthest(inside & (n_clusters == edge(n_clusters[inside]))) for edge in (np.min, np.max))
     return CredibleBall(
         float(radius),
         by_falling_size(comparison.draws[farthest(inside)]),

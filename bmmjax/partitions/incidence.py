@@ -1,8 +1,9 @@
-"""Which items lie in which blocks, a block being one cluster of one draw.
+"""Which items lie in which blocks. In this package, a block is one cluster of one draw.
 
-Every summary is a product with this 0/1 matrix of items × blocks. It is kept as two sparse factors: an
-item follows its group in an anchor partition, except in the draws where it strays. Products then cost in
-proportion to the strays, not to draws × items. The anchor affects speed only.
+Every summary is a product with this 0/1 matrix of items × blocks. It is kept as two sparse factors. One
+partition, the anchor, puts the items in groups. In each draw most of a group lies in one block, and an item
+that lies elsewhere is a stray. Only the groups and the strays are stored, so a product takes time in
+proportion to the strays, and not to draws × items. The choice of the anchor affects speed only.
 """
 
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from scipy.sparse import csr_array
 
-from bmmjax.partitions.labels import check_same_items, chunks, read_draws, read_labels
+from bmmjax.partitions.labels import check_same_items, read_draws, read_labels, small_spans
 
 _VOTERS = 9
 # A dense product does about this many operations in the time that a sparse one does one.
@@ -46,7 +47,7 @@ def entry_rows(matrix: csr_array) -> NDArray:
 
 
 def reduce_rows(operation: np.ufunc, matrix: csr_array, data: NDArray) -> NDArray:
-    """Reduce `data`, one value a stored entry of `matrix`, along each row. An empty row gives 0."""
+    """Reduce `data`, one value per stored entry of `matrix`, along each row. An empty row gives 0."""
     result, filled = np.zeros(matrix.shape[0]), np.diff(matrix.indptr) > 0
     result[filled] = operation.reduceat(data, matrix.indptr[:-1][filled])
     return result
@@ -57,8 +58,8 @@ class Incidence(NamedTuple):
 
     items: csr_array
     parts: csr_array
-    block_draw: NDArray
-    first_block: NDArray
+    block_draw: NDArray  # the draw of each block
+    first_block: NDArray  # of each draw
 
     def select(self, rows: NDArray | slice) -> "Incidence":
         return self._replace(items=self.items[rows])
@@ -68,7 +69,7 @@ class Incidence(NamedTuple):
         return (clusters @ self.items) @ self.parts
 
     def by_part(self, values: csr_array) -> csr_array | NDArray:
-        """Clusters × blocks as parts × clusters, the form that `totals` and `own_totals` take."""
+        """Clusters × blocks as parts × clusters, the form that `totals` and `totals_at_labels` take."""
         is_dense = values.nnz * _DENSE_ADVANTAGE > values.shape[0] * values.shape[1]
         return self.parts @ (values.T.toarray(order="C") if is_dense else values.T)
 
@@ -77,15 +78,15 @@ class Incidence(NamedTuple):
         product = self.items @ values
         return product.toarray() if sparse.issparse(product) else product
 
-    def own_totals(self, values: csr_array | NDArray, labels: NDArray) -> NDArray:
-        """`totals` for each item's own cluster only."""
+    def totals_at_labels(self, values: csr_array | NDArray, labels: NDArray) -> NDArray:
+        """`totals`, but only for the cluster that `labels` gives each item."""
         items, lengths = self.items, np.diff(self.items.indptr)
         if sparse.issparse(values):
             return reduce_rows(np.add, items, items.data * values[items.indices, np.repeat(labels, lengths)])
         # A product with the flattened values is several times faster than indexing them.
-        cells = np.repeat(labels.astype(sparse.get_index_dtype(maxval=values.size)), lengths)
-        cells += items.indices * cells.dtype.type(values.shape[1])
-        return _csr(items.data, cells, lengths, values.size) @ values.ravel()
+        entries = np.repeat(labels.astype(sparse.get_index_dtype(maxval=values.size)), lengths)
+        entries += items.indices * entries.dtype.type(values.shape[1])
+        return _csr(items.data, entries, lengths, values.size) @ values.ravel()
 
 
 def _usual_labels(draws: NDArray, anchor: NDArray) -> NDArray:
@@ -117,7 +118,7 @@ def build_incidence(draws: NDArray, anchor: NDArray) -> Incidence:
     parts = _csr(np.ones(len(columns)), columns, np.repeat([len(draws), 1], [n_groups, n_blocks]), n_blocks)
     items = [
         _item_rows(draws[:, some], anchor[some], usual, n_groups + first_block)
-        for some in chunks(len(anchor), len(draws))
+        for some in small_spans(len(anchor), len(draws))
     ]
     block_draw = np.repeat(np.arange(len(draws)), widths)
     return Incidence(sparse.vstack(items, format="csr"), parts, block_draw, first_block[:-1])
@@ -129,7 +130,7 @@ class Comparison(NamedTuple):
     labels: NDArray
     draws: NDArray
     incidence: Incidence
-    table: csr_array
+    table: csr_array  # clusters × blocks: the items that they share
 
 
 def compare(labels: ArrayLike, draws: ArrayLike) -> Comparison:

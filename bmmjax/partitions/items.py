@@ -51,5 +51,5 @@ def item_uncertainty(labels: ArrayLike, draws: ArrayLike) -> NDArray:
     array([0. , 0. , 0.5, 0. , 0. ])
     """
     comparison = compare(labels, draws)
-    own = comparison.incidence.own_totals(_block_shares(comparison), comparison.labels)
-    return np.clip(1 - own / len(comparison.draws), 0, 1)
+    agreeing = comparison.incidence.totals_at_labels(_block_shares(comparison), comparison.labels)
+    return np.clip(1 - agreeing / len(comparison.draws), 0, 1)

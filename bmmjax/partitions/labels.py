@@ -8,7 +8,7 @@ from bmmjax._numerics.shapes import spans
 _CHUNK_ENTRIES = 2**19
 
 
-def chunks(count: int, entries_each: int) -> list[slice]:
+def small_spans(count: int, entries_each: int) -> list[slice]:
     """Slices of `count` rows, few enough at a time that temporary arrays stay small."""
     return spans(count, _CHUNK_ENTRIES // max(1, entries_each))
 
@@ -41,15 +41,15 @@ def _whole_numbers(values: ArrayLike, name: str, dimensions: tuple[int, ...], la
 def _ranks(rows: NDArray) -> NDArray:
     """Each label's rank among the distinct labels of its row."""
     low, high = int(rows.min()), int(rows.max())
-    span = high - low + 1
-    if span > 256 + 4 * rows.shape[1] or max(-low, high) > 2**62:
+    width = high - low + 1
+    if width > 256 + 4 * rows.shape[1] or max(-low, high) > 2**62:
         return np.array([np.unique(row, return_inverse=True)[1] for row in rows])
     # Labels in a narrow range need no sort.
     slots = rows.astype(np.intp)
-    slots += (span * np.arange(len(rows)) - low)[:, None]
-    used = np.zeros(len(rows) * span, bool)
+    slots += (width * np.arange(len(rows)) - low)[:, None]
+    used = np.zeros(len(rows) * width, bool)
     used[slots] = True
-    return (used.reshape(-1, span).cumsum(1) - 1).astype(np.min_scalar_type(span)).take(slots)
+    return (used.reshape(-1, width).cumsum(1) - 1).astype(np.min_scalar_type(width)).take(slots)
 
 
 def read_draws(draws: ArrayLike) -> NDArray:
@@ -57,13 +57,13 @@ def read_draws(draws: ArrayLike) -> NDArray:
     layout = "draws × items or chains × draws × items, with one label for every item in every draw"
     array = _whole_numbers(draws, "draws", (2, 3), layout)
     array = array.reshape(-1, array.shape[-1])
-    ranks = (_ranks(array[rows]) for rows in chunks(*array.shape))
+    ranks = (_ranks(array[rows]) for rows in small_spans(*array.shape))
     return np.concatenate([part.astype(np.min_scalar_type(part.max())) for part in ranks])
 
 
 def read_labels(labels: ArrayLike, name: str = "labels") -> NDArray:
     """One partition, numbered from 0 without gaps in the order of its labels."""
-    return _ranks(_whole_numbers(labels, name, (1,), "one label an item")[None])[0].astype(np.intp)
+    return _ranks(_whole_numbers(labels, name, (1,), "one label per item")[None])[0].astype(np.intp)
 
 
 def check_same_items(first: NDArray, second: NDArray, first_name: str, second_name: str) -> None:

@@ -1,7 +1,7 @@
 """The two distances between partitions.
 
 With clusters of sizes aₖ and bₗ that share nₖₗ of the N items, each distance is
-(Σ f(aₖ) + Σ f(bₗ) − 2 Σ f(nₖₗ)) / scale(N). Both have f(0) = f(1) = 0, so empty cells can be skipped.
+(Σ f(aₖ) + Σ f(bₗ) − 2 Σ f(nₖₗ)) / scale(N). Both have f(0) = f(1) = 0, so empty overlaps can be skipped.
 """
 
 from collections.abc import Callable
@@ -12,15 +12,13 @@ from numpy.typing import NDArray
 
 
 class Loss(NamedTuple):
-    """`curvature` is the second difference of the term, if that is constant."""
-
-    term: Callable[[NDArray], NDArray]
+    of_size: Callable[[NDArray], NDArray]  # f
     scale: Callable[[int], int]
-    curvature: float | None = None
+    curvature: float | None = None  # the second difference of f, if that is constant
 
-    def step(self, counts: NDArray) -> NDArray:
-        """How much the term grows when a count rises by one."""
-        return self.term(counts + 1) - self.term(counts)
+    def increment(self, counts: NDArray) -> NDArray:
+        """How much f grows when a count rises by one."""
+        return self.of_size(counts + 1) - self.of_size(counts)
 
 
 def ordered_pairs(counts: NDArray) -> NDArray:

@@ -1,4 +1,4 @@
-"""The expected loss as a sum of one cost a cluster, which is what the search lowers."""
+"""The expected loss as a sum of one cost per cluster, which is what the search lowers."""
 
 from typing import NamedTuple
 
@@ -12,9 +12,10 @@ from bmmjax.partitions.losses import Loss
 
 
 class Problem(NamedTuple):
-    """Its items stand each for `weights` real ones that share a cluster in every draw.
+    """What a search is given. Items that share a cluster in every draw are twins, and are searched as one.
 
-    Both losses are concave in the number of such twins that move, so an optimum never separates them.
+    `weights` counts the twins that each item stands for. Both losses are concave in the number of twins
+    that move, so an optimum never separates them.
     """
 
     draws: NDArray
@@ -36,7 +37,7 @@ class Candidate(NamedTuple):
 
 def _find_twins(incidence: Incidence) -> tuple[NDArray, NDArray]:
     """The first item of each set of twins, and the set of every item."""
-    # Sums of random integers, which wrap around exactly, collide with probability 2⁻⁶⁴ a pair.
+    # Sums of random integers, which wrap around exactly, collide with probability 2⁻⁶⁴ per pair.
     keys = np.random.default_rng(0).integers(2**64, size=len(incidence.block_draw), dtype=np.uint64)
     sums = incidence.items.astype(np.int64) @ (incidence.parts.astype(np.int64) @ keys.view(np.int64))
     _, first, twins = np.unique(sums, return_index=True, return_inverse=True)
@@ -48,17 +49,15 @@ def make_problem(draws: NDArray, loss: Loss, max_clusters: int) -> tuple[Problem
     incidence = build_incidence(draws, draws[-1].astype(np.intp))
     first, twins = _find_twins(incidence)
     weights = np.bincount(twins).astype(float)
-    rounding = 1e-13 * len(draws) * float(loss.term(weights.sum()))
-    problem = Problem(
-        draws.take(first, axis=1), incidence.select(first), weights, loss, max_clusters, rounding
-    )
-    return problem, twins
+    rounding = 1e-13 * len(draws) * float(loss.of_size(weights.sum()))
+    distinct = draws.take(first, axis=1), incidence.select(first)
+    return Problem(*distinct, weights, loss, max_clusters, rounding), twins
 
 
 def cluster_costs(problem: Problem, table: csr_array, sizes: NDArray) -> NDArray:
     """Each cluster's share of the loss summed over draws, less what no partition can change."""
-    shared = reduce_rows(np.add, table, problem.loss.term(table.data))
-    return len(problem.draws) * problem.loss.term(sizes) - 2 * shared
+    shared = reduce_rows(np.add, table, problem.loss.of_size(table.data))
+    return len(problem.draws) * problem.loss.of_size(sizes) - 2 * shared
 
 
 def make_candidate(problem: Problem, labels: NDArray, table: csr_array) -> Candidate:

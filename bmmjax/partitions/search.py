@@ -6,16 +6,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from bmmjax._runtime.options import make_seed, whole_number
-from bmmjax.partitions.border_moves import random_push, shift_border
 from bmmjax.partitions.cluster_moves import merge_pairs, random_merge, random_split, recombine, split_clusters
-from bmmjax.partitions.item_moves import move_items
+from bmmjax.partitions.item_moves import move_items, random_push, shift_border
 from bmmjax.partitions.labels import by_falling_size, read_draws
 from bmmjax.partitions.losses import read_loss
 from bmmjax.partitions.objective import Candidate, Problem, evaluate, make_problem, ties
 
 _LOWEST_DEFAULT_LIMIT = 16
 _PATIENCE = 10
-# Binder's loss has long descents and few deep local minima, so restarts buy less.
+# The passes over the items that a search may make. Binder's loss has long descents and few deep local
+# minima, so restarts gain less.
 _PASSES = {"vi": 350, "binder": 100}
 # Above this many distinct items, the passes fall in proportion.
 _MANY_ITEMS = 2000
@@ -27,7 +27,7 @@ _CLUSTER_MOVE_PASSES = 3
 def _descend(
     problem: Problem, state: Candidate, known: Candidate | None, rng: np.random.Generator
 ) -> tuple[Candidate, int]:
-    """Go down by item moves, merges and splits until none gains, or back to `known`. Counts the passes."""
+    """Descend by item moves, merges and splits until none gains, or back to `known`. Count the passes."""
     total = 0
     while True:
         settled, n_passes = move_items(problem, state, known)
@@ -47,11 +47,11 @@ def _random_draw(problem: Problem, state: Candidate, rng: np.random.Generator) -
 
 
 def _explore(problem: Problem, passes: float, patience: int, rng: np.random.Generator) -> Candidate:
-    """Shake the best partition, descend, and keep what is better, until passes or patience run out."""
+    """Perturb the best partition, descend, and keep what is better, until passes or patience run out."""
     best, failures = evaluate(problem, np.zeros(len(problem.weights), np.intp)), 0
-    shakes = itertools.cycle((_random_draw, random_split, random_push, random_merge))
+    perturbations = itertools.cycle((_random_draw, random_split, random_push, random_merge))
     while passes > 0 and failures < patience:
-        trial, used = _descend(problem, next(shakes)(problem, best, rng), best, rng)
+        trial, used = _descend(problem, next(perturbations)(problem, best, rng), best, rng)
         previous, best = best, best if ties(problem, trial, best) else recombine(problem, best, trial)
         passes, failures = passes - used, failures + 1 if best is previous else 0
     return best
@@ -63,10 +63,6 @@ def _polish(problem: Problem, state: Candidate, rng: np.random.Generator) -> Can
         state = shift_border(problem, settled)
         if state is settled:
             return state
-
-
-def _pass_budget(problem: Problem, loss: str) -> float:
-    return max(_FEWEST_PASSES, _PASSES[loss] * min(1, _MANY_ITEMS / len(problem.weights)))
 
 
 def point_estimate(
@@ -94,5 +90,6 @@ def point_estimate(
         max_clusters = max(_LOWEST_DEFAULT_LIMIT, 2 * (int(draws.max()) + 1))
     rng = np.random.default_rng(make_seed(random_state))
     problem, twins = make_problem(draws, measure, whole_number(max_clusters, "max_clusters"))
-    best = _explore(problem, effort * _pass_budget(problem, loss), effort * _PATIENCE, rng)
+    passes = max(_FEWEST_PASSES, _PASSES[loss] * min(1, _MANY_ITEMS / len(problem.weights)))
+    best = _explore(problem, effort * passes, effort * _PATIENCE, rng)
     return by_falling_size(_polish(problem, best, rng).labels[twins])
