@@ -35,7 +35,7 @@ def check_columns(columns: Any, numeric: Sequence[Any], most: int) -> list[Any]:
 
 
 def most_telling(numbers: pd.DataFrame, labels: NDArray, count: int) -> list[Any]:
-    """The columns that separate the `labels` best, the second counting only for what the first leaves."""
+    """The columns that separate the `labels` best. Each is judged by what it adds to those before it."""
     rest, chosen = (numbers - numbers.mean()) / numbers.std(), list[Any]()
     for _ in range(min(count, numbers.shape[1])):
         between = (rest.groupby(labels).transform("mean").where(rest.notna()) ** 2).mean()
@@ -46,7 +46,14 @@ def most_telling(numbers: pd.DataFrame, labels: NDArray, count: int) -> list[Any
     return [name for name in numbers if name in chosen]
 
 
-def span(values: Any, margin: float, size: int) -> NDArray:
+def choose_columns(columns: Any, numbers: pd.DataFrame, labels: NDArray, most: int) -> list[Any]:
+    """The `columns` that the user named, or else the most telling."""
+    if columns is None:
+        return most_telling(numbers, labels, most)
+    return check_columns(columns, list(numbers), most)
+
+
+def grid_over(values: Any, margin: float, size: int) -> NDArray:
     """Evenly spaced points over the values, and a little beyond them. Gross outliers are left outside."""
     known = np.asarray(values, float)[~np.isnan(values)]
     if not len(known):

@@ -99,7 +99,7 @@ def shrinkage(
 ) -> Axes:
     """Each observation's estimated rate against its raw one, with intervals where there are few."""
     cells = _cells(model, h, n, None)
-    chosen = style.some_of(len(cells.trials), 3000)
+    chosen = style.sample_rows(len(cells.trials), 3000)
     chosen = chosen[np.argsort(cells.trials[chosen], kind="stable")]
     successes, trials = cells.successes[chosen], cells.trials[chosen]
     raw, rates = successes / trials, model.shrink(successes, trials, level)
@@ -156,7 +156,7 @@ def residuals(
 def series(fits: MixtureFits, *, ax: Axes | None = None) -> Axes:
     """The components of each series of `fit_many`: their means, in the size of their weights."""
     order = np.argsort((fits.weights * fits.mean).sum(axis=1), kind="stable")
-    rows = style.some_of(len(order), 2000)
+    rows = style.sample_rows(len(order), 2000)
     weights, means = fits.weights[order[rows]], fits.mean[order[rows]]
     is_named = len(order) <= _MOST_NAMED_SERIES
     label = fits.names.name if is_named else f"{fits.names.name}, ranked by overall mean"
@@ -168,7 +168,9 @@ def series(fits: MixtureFits, *, ax: Axes | None = None) -> Axes:
         for k in range(weights.shape[1])
     ]
     if is_named:
-        ax.set_yticks(rows, [style.shown(name, 24) for name in fits.names[order]], fontsize=8, **style.PLAIN)
+        ax.set_yticks(
+            rows, [style.as_label(name, 24) for name in fits.names[order]], fontsize=8, **style.PLAIN
+        )
         ax.set_ylim(-0.7, len(rows) - 0.3)
         ax.grid(axis="y", color=style.LIGHT_GREY, linewidth=0.5)
         ax.set_axisbelow(True)

@@ -26,13 +26,13 @@ def write_figure(path: Path, panels: Sequence[Callable[[Axes], Any]]) -> None:
     with (
         matplotlib.rc_context({"font.family": fonts, "svg.fonttype": "none"}),
         warnings.catch_warnings(record=True) as caught,
-        replacing(path) as draft,
+        replacing(path) as temporary,
     ):
         warnings.filterwarnings("always", "Glyph|Matplotlib currently does not support")
         figure = Figure((SIZE[0] * columns, SIZE[1] * rows), layout="constrained")
         for number, draw in enumerate(panels, start=1):
             draw(figure.add_subplot(rows, columns, number))
-        figure.savefig(draft, format=kind, dpi=150)
+        figure.savefig(temporary, format=kind, dpi=150)
     others = [w for w in caught if not str(w.message).startswith(("Glyph", "Matplotlib currently"))]
     for warning in others:
         warnings.warn(warning.message, stacklevel=2)

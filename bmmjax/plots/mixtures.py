@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
@@ -13,7 +12,7 @@ from bmmjax import partitions
 from bmmjax._runtime.options import choice, proportion
 from bmmjax.betabinom.count_checks import as_column
 from bmmjax.plots import style
-from bmmjax.plots.columns import check_columns, most_telling, numbers_of, span, table_of, title_of
+from bmmjax.plots.columns import check_columns, choose_columns, grid_over, numbers_of, table_of, title_of
 
 _MOST_SIMILARITY_ROWS = 1000
 
@@ -26,7 +25,7 @@ def _one_column(column: Any, numeric: list[Any]) -> Any:
 
 def _bin_edges(values: NDArray) -> NDArray:
     """Bins of rounded values are whole steps wide, or some would hold one possible value more than others."""
-    low, high = span(values, 0, 2)
+    low, high = grid_over(values, 0, 2)
     width = (high - low) / np.clip(1.5 * np.sqrt(len(values)), 8, 60)
     step = np.median(np.diff(np.unique(values))) if np.ptp(values) else width
     width = step * max(1, round(width / step)) if width / 20 < step < 5 * width else width
@@ -38,7 +37,7 @@ def density(model: Any, X: Any, column: Any = None, level: float = 0.95, *, ax: 
     frame = table_of(model, X)
     column = _one_column(column, model._encoding.numeric)
     values = numbers_of(frame, [column])[column].dropna().to_numpy()
-    band = model.density_band(span(values, 0.1, 400), column, level)
+    band = model.density_band(grid_over(values, 0.1, 400), column, level)
     edges = _bin_edges(values)
     heights = np.histogram(values, edges)[0] / np.diff(edges) / len(values)
 
@@ -58,12 +57,12 @@ def regression(
     frame, tail = table_of(model, X, first=1), (1 - proportion(level, "level")) / 2
     column = _one_column(column, model._encoding.numeric[1:])
     x, target = numbers_of(frame, [column])[column].to_numpy(), as_column(y, "y", len(frame))
-    grid = pd.DataFrame({column: span(x, 0, 200)}).reindex(columns=model._encoding.columns[1:])
+    grid = pd.DataFrame({column: grid_over(x, 0, 200)}).reindex(columns=model._encoding.columns[1:])
     low, high = model.predict_quantiles(grid, [tail, 1 - tail]).T
 
     name = getattr(y, "name", None)
     ax = style.prepare(ax, "Regression", title_of(column), "y" if name is None else name)
-    rows = style.some_of(len(x))
+    rows = style.sample_rows(len(x))
     shade = ax.fill_between(grid[column], low, high, color=style.colour(0), alpha=0.2, linewidth=0)
     points = ax.scatter(x[rows], target[rows], color=style.GREY, **style.dots(len(rows)))
     (line,) = ax.plot(grid[column], model.predict(grid), color=style.colour(0))
@@ -74,8 +73,8 @@ def regression(
 def _sizes(labels: NDArray, ax: Axes | None) -> Axes:
     ax = style.prepare(ax, "Clusters", "cluster", "rows")
     sizes = np.bincount(labels)
-    ax.bar(np.arange(len(sizes)), sizes, color=[style.colour(k) for k in range(len(sizes))])
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.bar(np.arange(len(sizes)), sizes, color=style.colours(np.arange(len(sizes))))
+    style.whole_ticks(ax.xaxis)
     return ax
 
 
@@ -89,19 +88,18 @@ def clusters(model: Any, X: Any, columns: Any = None, *, ax: Axes | None = None)
         raise ValueError(f"X has {len(frame):,} rows, but must be the {len(labels):,} training rows.")
     if not numeric and columns is None:
         return _sizes(labels, ax)
-    rows = style.some_of(len(labels))
-    numbers, own = numbers_of(frame.iloc[rows], numeric), labels[rows]
-    names = most_telling(numbers, own, 2) if columns is None else check_columns(columns, numeric, 2)
+    rows = style.sample_rows(len(labels))
+    numbers, groups = numbers_of(frame.iloc[rows], numeric), labels[rows]
+    names = choose_columns(columns, numbers, groups, 2)
     x, is_strip = numbers[names[0]], len(names) == 1
-    y = own + np.random.default_rng(0).uniform(-0.3, 0.3, len(own)) if is_strip else numbers[names[1]]
+    y = groups + np.random.default_rng(0).uniform(-0.3, 0.3, len(rows)) if is_strip else numbers[names[1]]
 
     ax = style.prepare(ax, "Clusters", title_of(names[0]), "cluster" if is_strip else title_of(names[1]))
-    entries = [
-        (ax.scatter(x[own == k], y[own == k], **style.look(k), **style.dots(len(own))), f"{k} ({size:,})")
-        for k, size in enumerate(np.bincount(labels))
-    ]
+    entries = style.scatter_groups(
+        ax, x, y, groups, [f"{k} ({n:,})" for k, n in enumerate(np.bincount(labels))]
+    )
     if is_strip:
-        ax.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        style.whole_ticks(ax.yaxis)
     style.legend(ax, entries, "cluster (rows)", beside=True)
     return ax
 
@@ -113,25 +111,23 @@ def similarity(model: Any, *, ax: Axes | None = None) -> Axes:
     """
     if hasattr(model, "fit"):
         if np.ndim(draws := model.label_draws_) != 2:
-            raise ValueError("Each time has its own similarities. Give model.label_draws_[:, position].")
+            raise ValueError("Each time has its groups similarities. Give model.label_draws_[:, position].")
         labels = model.labels_
     else:
         labels = partitions.point_estimate(model)
         draws = np.reshape(model, (-1, len(labels)))
-    rows = style.some_of(len(labels), _MOST_SIMILARITY_ROWS)
-    matrix, own = partitions.similarity(draws[:, rows]), labels[rows]
+    rows = style.sample_rows(len(labels), _MOST_SIMILARITY_ROWS)
+    matrix, groups = partitions.similarity(draws[:, rows]), labels[rows]
     # Within a cluster, its surest members come first.
-    order = np.lexsort((-(matrix * (own == own[:, None])).sum(axis=1), own))
+    order = np.lexsort((-(matrix * (groups == groups[:, None])).sum(axis=1), groups))
 
     which = "rows" if len(rows) == len(labels) else f"{len(rows):,} of {len(labels):,} rows"
     ax = style.prepare(ax, "Posterior similarity", f"{which}, by cluster", "cluster")
-    image = ax.imshow(matrix[np.ix_(order, order)], cmap="Blues", vmin=0, vmax=1, interpolation="antialiased")
-    ax.figure.colorbar(image, ax=ax, label="probability of sharing a cluster")
-    present, sizes = np.unique(own, return_counts=True)
+    style.heat_map(ax, matrix[np.ix_(order, order)], "probability of sharing a cluster")
+    present, sizes = np.unique(groups, return_counts=True)
     centres, is_roomy = np.cumsum(sizes) - sizes / 2 - 0.5, sizes > len(rows) / 25
     ax.set_xticks(centres[is_roomy], present[is_roomy].astype(str))
     ax.set_yticks(centres[is_roomy], present[is_roomy].astype(str))
-    ax.spines[["top", "right"]].set_visible(True)
     return ax
 
 
@@ -145,11 +141,11 @@ def traces(model: Any, name: str = "log_likelihood", *, ax: Axes | None = None) 
     label = name.replace("_", " ").replace("n clusters", "clusters")
     ax = style.prepare(ax, "Traces", "draw after warm-up", label)
     entries = []
-    for chain, own in enumerate(values):
-        marks = (chain * len(own) // (8 * len(values)), max(len(own) // 8, 1))
-        (line,) = ax.plot(own, linewidth=0.8, alpha=0.8, markevery=marks, markersize=4, **style.look(chain))
+    for chain, trace in enumerate(values):
+        marks = (chain * len(trace) // (8 * len(values)), max(len(trace) // 8, 1))
+        (line,) = ax.plot(trace, linewidth=0.8, alpha=0.8, markevery=marks, markersize=4, **style.look(chain))
         entries.append((line, chain))
     if values.dtype.kind in "iu":
-        ax.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        style.whole_ticks(ax.yaxis)
     style.legend(ax, entries, "chain", beside=True)
     return ax

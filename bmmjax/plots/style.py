@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba_array
 from matplotlib.legend import Legend
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 from numpy.typing import NDArray
 
 from bmmjax._runtime.wording import spelled_out
@@ -30,6 +31,11 @@ def colour(position: int) -> str:
     return COLOURS[position % len(COLOURS)]
 
 
+def colours(positions: NDArray) -> NDArray:
+    """As RGBA, along a new last axis."""
+    return to_rgba_array(COLOURS)[positions % len(COLOURS)]
+
+
 def look(position: int) -> dict[str, Any]:
     """A colour and a marker. The pair repeats only after 144 groups."""
     return {"color": colour(position), "marker": MARKERS[position % len(MARKERS)]}
@@ -41,27 +47,37 @@ def dots(count: int) -> dict[str, Any]:
     return {"s": size, "alpha": 0.85 if count < 1000 else 0.55, "linewidths": 0, "rasterized": count > 2000}
 
 
-def some_of(count: int, most: int = MOST_POINTS) -> NDArray:
-    """All positions or, of too many, always the same random ones."""
+def sample_rows(count: int, most: int = MOST_POINTS) -> NDArray:
+    """The positions of at most `most` rows, in order. The random choice is the same every time."""
     return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
 
 
-def shown(value: Any, longest: int = 40) -> str:
+def as_label(value: Any, longest: int = 40) -> str:
     """A label on one line, with control characters spelled out."""
     text = spelled_out(str(value).removesuffix(" 00:00:00"))
     return text if len(text) <= longest else f"{text[: longest - 1]}…"
 
 
 def prepare(ax: Axes | None, title: str, x: Any, y: Any) -> Axes:
+    """The given axes or new ones, with a title and the names of x and y."""
     if ax is None:
         import matplotlib.pyplot as plt
 
         _, ax = plt.subplots(figsize=SIZE, layout="constrained")
-    ax.set_title(shown(title, 70), loc="left", fontsize="medium", fontweight="bold", **PLAIN)
-    ax.set_xlabel(shown(x, 60), **PLAIN)
-    ax.set_ylabel(shown(y, 50), **PLAIN)
+    ax.set_title(as_label(title, 70), loc="left", fontsize="medium", fontweight="bold", **PLAIN)
+    ax.set_xlabel(as_label(x, 60), **PLAIN)
+    ax.set_ylabel(as_label(y, 50), **PLAIN)
     ax.spines[["top", "right"]].set_visible(False)
     return ax
+
+
+def whole_ticks(axis: Any) -> None:
+    axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+
+
+def heat_map(ax: Axes, shares: NDArray, label: str) -> None:
+    ax.figure.colorbar(ax.imshow(shares, cmap="Blues", vmin=0, vmax=1), ax=ax, label=label)
+    ax.spines[["top", "right"]].set_visible(True)
 
 
 def plain_numbers(axis: Any) -> None:
@@ -70,6 +86,14 @@ def plain_numbers(axis: Any) -> None:
     low, high = axis.get_view_interval()
     is_narrow = low > 0 and high < 8 * low
     axis.set_minor_formatter(axis.get_major_formatter() if is_narrow else NullFormatter())
+
+
+def scatter_groups(ax: Axes, x: Any, y: Any, groups: NDArray, names: Sequence[Any]) -> list[tuple[Any, Any]]:
+    """Draw each group's points in its colour and marker, and return the entries of their legend."""
+    return [
+        (ax.scatter(x[groups == k], y[groups == k], **look(k), **dots(len(groups))), name)
+        for k, name in enumerate(names)
+    ]
 
 
 def legend(ax: Axes, entries: Sequence[tuple[Any, Any]], title: Any = None, beside: bool = False) -> Legend:
@@ -83,12 +107,12 @@ def legend(ax: Axes, entries: Sequence[tuple[Any, Any]], title: Any = None, besi
         handles, ["-"] * len(labels), fontsize="small", edgecolor="none", alignment="left", **place
     )
     for text, label in zip(box.get_texts(), labels, strict=True):
-        text.set(text=shown(label), **PLAIN)
+        text.set(text=as_label(label), **PLAIN)
     for handle in box.legend_handles:
         if handle is not None and hasattr(handle, "set_sizes"):
             handle.set(sizes=[28], alpha=1)
     if title is not None:
-        box.set_title(shown(title, 30))
+        box.set_title(as_label(title, 30))
         box.get_title().set(size="small", **PLAIN)
     return box
 
@@ -105,7 +129,7 @@ def name_points(
     reaches = [(5, 0), *((dx, dy) for dy in (10, -10, 20, -20, 30) for dx in (5, 16, 28))]
     offsets = [(side * dx, dy) for dx, dy in reaches for side in sides]
     for number, name in enumerate(names):
-        text = shown(name, 24)
+        text = as_label(name, 24)
         length = 3 + sum(8 if char in "mwMW" or char > "\u2e80" else 5 for char in text)
         for dx, dy in offsets:
             left, bottom = spots[number] + (dx - length * (dx < 0), dy - 5)
@@ -119,9 +143,5 @@ def name_points(
 
 def _write_name(ax: Axes, text: str, point: tuple[float, float], dx: int, dy: int) -> None:
     line = {"arrowstyle": "-", "color": GREY, "linewidth": 0.5, "shrinkA": 0, "relpos": (int(dx < 0), 0.5)}
-    place: dict[str, Any] = {
-        "ha": "right" if dx < 0 else "left",
-        "va": "center",
-        "textcoords": "offset points",
-    }
-    ax.annotate(text, point, (dx, dy), fontsize=8, arrowprops=line if dy else None, **place, **PLAIN)
+    options: dict[str, Any] = {"ha": "right" if dx < 0 else "left", "va": "center", "fontsize": 8} | PLAIN
+    ax.annotate(text, point, (dx, dy), textcoords="offset points", arrowprops=line if dy else None, **options)
