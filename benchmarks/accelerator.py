@@ -1,19 +1,17 @@
 """The largest jobs, which are sized for a GPU. They run on any device, once compiled."""
 
-import jax
 import numpy as np
 
 import bmmjax
 from benchmarks import datasets, harness
 from benchmarks.dynamic import simulate
-from benchmarks.mixtures import blobs
+from benchmarks.mixtures import blobs, sweep_seconds
 from bmmjax import dynamic, mixtures
-from bmmjax._runtime.devices import double_precision, using
+from bmmjax._runtime.devices import using
 from bmmjax.dynamic import gibbs as panel_gibbs
 from bmmjax.dynamic.panel import make_panel
 from bmmjax.mixtures import gibbs
 from bmmjax.mixtures.rows import make_rows
-from bmmjax.mixtures.sharding import Spread
 
 
 def _fit(counts, lengths):
@@ -22,13 +20,7 @@ def _fit(counts, lengths):
 
 
 def _sweep(rows, sampler):
-    with double_precision():
-        spread = Spread(rows)
-        state = spread.init(0, spread.initial_labels(np.random.default_rng(0), sampler.n_components), sampler)
-        state = jax.block_until_ready(spread.advance(state, 3, 0, sampler))
-        return (
-            harness.median_seconds(lambda: jax.block_until_ready(spread.advance(state, 3, 0, sampler)), 3) / 3
-        )
+    return sweep_seconds(rows, sampler, sampler.n_components, warm_up=3, n_sweeps=3, repeats=3)
 
 
 def newswire(data):
@@ -54,7 +46,7 @@ def mixture_sweep(_):
 def panel_sweep(_):
     """100,000 subjects × 20 times, with 20 components."""
     x = simulate(0, 100_000, 20, 4, 10)[0]
-    sampler = panel_gibbs.Sampler(mixtures.DiagonalNormal(1), dynamic.Telescopic(), 20)
+    sampler = panel_gibbs.PanelSampler(mixtures.DiagonalNormal(1), dynamic.Telescopic(), 20)
     return _sweep(make_panel((x - x.mean()) / x.std()), sampler)
 
 

@@ -132,10 +132,7 @@ def real(data, seeds):
 
 def _speed(x, truth):
     """In a fresh process, so that the first fit compiles."""
-    import jax
-
-    from bmmjax._runtime.devices import double_precision
-    from bmmjax.dynamic import gibbs
+    from benchmarks.mixtures import sweep_seconds
     from bmmjax.dynamic.panel import make_panel
 
     model = bmmjax.DynamicClustering(progress=False)
@@ -143,14 +140,13 @@ def _speed(x, truth):
     start = time.process_time()
     warm, _ = harness.timed(model.fit, x)
     row = {"compile s": cold - warm, "fit s": warm, "fit CPU s": time.process_time() - start}
-    with double_precision():
-        panel, sampler = jax.device_put(make_panel(model._encode(x)[0])), model._run.sampler
-        state = gibbs.init(jax.random.key(0), np.zeros(panel.present.shape, int), panel, sampler)
-        state = jax.block_until_ready(gibbs.advance(state, panel, 60, 60, sampler))
-        seconds = harness.median_seconds(
-            lambda: jax.block_until_ready(gibbs.advance(state, panel, 20, 0, sampler)), 5
-        )
-    return row | {"sweeps": model.n_iter_, "sweep ms": 50 * seconds, "ARI": mean_ari(model.labels_, truth, x)}
+    panel = make_panel(model._encode(x)[0])
+    seconds = sweep_seconds(panel, model._run.sampler, 1, warm_up=60, n_sweeps=20, repeats=5)
+    return row | {
+        "sweeps": model.n_iter_,
+        "sweep ms": 1000 * seconds,
+        "ARI": mean_ari(model.labels_, truth, x),
+    }
 
 
 def _show_speeds(title, panels):

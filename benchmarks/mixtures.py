@@ -4,7 +4,6 @@ import functools
 import sys
 import warnings
 
-import jax
 import numpy as np
 import pandas as pd
 from sklearn.metrics import adjusted_rand_score
@@ -14,9 +13,10 @@ from sklearn.model_selection import train_test_split
 import bmmjax
 from benchmarks import harness
 from bmmjax import mixtures
-from bmmjax._runtime.devices import double_precision
+from bmmjax._runtime.devices import double_precision, job_devices
 from bmmjax.mixtures import gibbs
 from bmmjax.mixtures.rows import make_rows
+from bmmjax.mixtures.sharding import ShardedRows
 
 
 def blobs(rows, clusters, columns=8, seed=0):
@@ -32,15 +32,23 @@ def peer(**options):
     return BayesianGaussianMixture(**{"n_components": 20, "max_iter": 5000, "random_state": 0} | options)
 
 
+def sweep_seconds(rows, sampler, n_clusters, warm_up, n_sweeps, repeats):
+    """The time of one sweep of one chain, which starts from `n_clusters`."""
+    with double_precision():
+        sharded = ShardedRows(rows, job_devices())
+        labels = sampler.initial_labels(np.random.default_rng(0), sharded.local, n_clusters)
+        state = sharded.advance(sampler, sharded.init(sampler, 0, labels), warm_up, warm_up)
+        return (
+            harness.median_seconds(lambda: sharded.advance(sampler, state, n_sweeps, 0), repeats) / n_sweeps
+        )
+
+
 def sweeps():
     x, results = blobs(10_000, 14)[0], []
     x = (x - x.mean(axis=0)) / x.std(axis=0)
     for name, kernel in (("diag", mixtures.DiagonalNormal(8)), ("full", mixtures.FullNormal(8))):
-        sampler, rows = gibbs.Sampler(kernel, mixtures.DirichletProcess(), 20), make_rows(x)
-        with double_precision():
-            state = gibbs.init(jax.random.key(0), np.zeros(rows.valid.shape, int), rows, sampler)
-            arguments = gibbs.advance(state, rows, 50, 0, sampler), jax.device_put(rows), 100, 0, sampler
-            ours = harness.median_seconds(lambda a=arguments: jax.block_until_ready(gibbs.advance(*a)), 7)
+        sampler = gibbs.Sampler(kernel, mixtures.DirichletProcess(), 20)
+        ours = 100 * sweep_seconds(make_rows(x), sampler, 1, warm_up=50, n_sweeps=100, repeats=7)
         models = [peer(covariance_type=name, max_iter=count, tol=0) for count in (5, 105)]
         short, long = (harness.median_seconds(functools.partial(model.fit, x), 3) for model in models)
         theirs = long - short

@@ -52,7 +52,6 @@ def test_every_spelling_of_an_import_is_seen(statement):
     assert packages_imported(statement, "bmmjax.betabinom") == {"mixtures"}
 
 
-@pytest.mark.xfail(reason="the host loop and the saved sizes still import upward")
 def test_imports_run_one_way():
     assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == set(RANKS)
     wrong = [

@@ -303,3 +303,18 @@ def learn_encoding(
     variance = np.append(variance, [0] * len(levels))
     constants = {name: frame[name].bfill().iloc[0] for name in frame if name not in numeric | levels}
     return Encoding(frame.columns, by_name, list(numeric), centre, scale, variance, levels, constants)
+
+
+def learn_encoding_as(frame: pd.DataFrame, by_name: bool, kinds: tuple[str, ...]) -> Encoding:
+    """Each column is "raw", "standardised" or a "category". Columns of numbers take the first `kinds`."""
+    names = sorted(frame.columns, key=lambda name: not _holds_numbers(frame[name]))
+    numeric, levels = {}, {}
+    for name, kind in zip(names, kinds, strict=True):
+        if kind == "category":
+            levels[name] = _levels(frame[name])
+        else:
+            scaling = _scaling(frame[name], True) if kind == "standardised" else (0, 1, 0)
+            numeric[name] = scaling or (np.nan_to_num(frame[name].mean()), 1, LEAST_CELL_VARIANCE)
+    centre, scale, variance = np.reshape(list(numeric.values()), (-1, 3)).T.astype(float)
+    variance = np.append(variance, [0] * len(levels))
+    return Encoding(frame.columns, by_name, list(numeric), centre, scale, variance, levels, {})

@@ -5,26 +5,24 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import logsumexp
 
-from bmmjax._numerics.arrays import stage
-from bmmjax._numerics.noise import Noise
-from bmmjax._numerics.shapes import bucket, padded, pieces, spans
-from bmmjax._numerics.special import log
-from bmmjax._runtime.compilation import QUICK_COMPILE_OPTIONS
-from bmmjax.mixtures import classes
-from bmmjax.mixtures.chains import WORK_A_CALL
-from bmmjax.mixtures.gibbs import Sampler
-from bmmjax.mixtures.kernels.base import Arrays, Block, Kernel
-from bmmjax.mixtures.row_blocks import block_size
+from bmmjax._numerics.random_stream import RandomStream
+from bmmjax._numerics.shapes import block_size, bucket
+from bmmjax._runtime.devices import current_device
+from bmmjax.mixtures.chains import Chains
+from bmmjax.mixtures.classes import ClassSampler
+from bmmjax.mixtures.components import Components
+from bmmjax.mixtures.kernels.base import Arrays, ConjugateKernel
+from bmmjax.mixtures.predictive import NewRows, mixture_densities
 from bmmjax.mixtures.rows import make_class_rows
+from bmmjax.mixtures.sharding import ShardedRows
 
-_ROWS_A_DRAW = 32
-_ROWS_A_CLUSTER = 10  # at the start
+_ROWS_PER_DRAW = 32
+_ROWS_PER_CLUSTER = 10  # at the start
 _HELD_SWEEPS = 3
 
 
@@ -34,69 +32,36 @@ class Schedule(NamedTuple):
     one_cluster: bool = False  # every row stays in the first component of its class
 
 
-def _sum_over_components(terms: Array, n_classes: int) -> Array:
-    by_class = stage(lambda x: x, terms.reshape(n_classes, -1, terms.shape[-1]))
-    peak = by_class.max(1)
-    return (peak + log(jnp.exp(by_class - peak[:, None]).sum(1))).T
-
-
-@functools.partial(jax.jit, static_argnames="kernel", compiler_options=QUICK_COMPILE_OPTIONS)
-def _log_predictive(
-    statistics: Array, hyper: Arrays, mass: Array, block: Block, own: Array, kernel: Kernel
-) -> Array:
-    """(rows, classes). A row is left out of the component `own`, unless that is −1."""
-    flat, known = statistics.reshape(mass.size, -1), jnp.maximum(own, 0)
-    totals = mass.sum(1, keepdims=True)
-    terms = kernel.log_predictive(kernel.predictive(flat, hyper, block), block)
-    terms += jnp.log(mass / totals).reshape(-1, 1)
-    left_out = lax.cond(
-        own.max() < 0, lambda: 0.0 * own, lambda: kernel.log_left_out(flat, hyper, block, known)
-    )
-    left_out += jnp.log((mass - 1) / totals).ravel()[known]
-    terms = jnp.where(jnp.arange(mass.size)[:, None] == own, left_out, terms)
-    is_own_class = own[:, None] // mass.shape[1] == jnp.arange(len(mass))
-    return _sum_over_components(terms, len(mass)) - jnp.where(is_own_class, jnp.log1p(-1 / totals.T), 0)
+@functools.partial(jax.jit, static_argnames="kernel")
+def _draw_parameters(
+    key: Array, statistics: Array, hyper: Arrays, mass: Array, kernel: ConjugateKernel
+) -> Any:
+    stream = RandomStream(key)
+    return kernel.draw_atoms(stream, statistics.reshape(mass.size, -1), hyper), stream.log_dirichlet(mass)
 
 
 @functools.partial(jax.jit, static_argnames="kernel")
-def _draw_parameters(key: Array, statistics: Array, hyper: Arrays, mass: Array, kernel: Kernel) -> Any:
-    noise = Noise(key)
-    return kernel.draw(noise, statistics.reshape(mass.size, -1), hyper), noise.log_dirichlet(mass)
-
-
-@functools.partial(jax.jit, static_argnames="kernel")
-def _log_density(atoms: Arrays, log_weights: Array, block: Block, kernel: Kernel) -> Array:
-    terms = kernel.log_density(atoms, block) + log_weights.reshape(-1, 1)
-    return _sum_over_components(terms, len(log_weights))
-
-
-@functools.partial(jax.jit, static_argnames="kernel")
-def _simulate(key: Array, atoms: Arrays, log_weights: Array, kernel: Kernel) -> Array:
+def _simulate(key: Array, atoms: Arrays, log_weights: Array, kernel: ConjugateKernel) -> Array:
     label_key, row_key = jax.random.split(key)
-    labels = jax.random.categorical(label_key, log_weights[0], shape=(_ROWS_A_DRAW,))
-    return kernel.simulate(row_key, {name: x[labels] for name, x in atoms.items()})
+    labels = jax.random.categorical(label_key, log_weights[0], shape=(_ROWS_PER_DRAW,))
+    return kernel.simulate(row_key, {name: x[labels] for name, x in atoms.items()}, None)
 
 
-def _block(x: NDArray, size: int, kernel: Kernel) -> Block:
-    """A model that was fitted to complete rows has a quicker program for them."""
-    values = padded(x, size).T
-    observed = ~np.isnan(values)
-    if observed.all() and kernel == kernel.for_data(x):
-        observed = observed[:, :1]
-    return jax.device_put(Block._make([np.nan_to_num(values), observed, np.zeros((len(values), 1))]))
+def _ungrouped(x: NDArray) -> NewRows:
+    return NewRows(x, np.zeros(len(x), int))
 
 
 class ClassMixtures(NamedTuple):
     """Draws of the partition, with the atoms and the weights integrated out. Draws are the first axis."""
 
-    kernel: Kernel
-    statistics: NDArray  # (draws, classes, components, features)
+    kernel: ConjugateKernel
+    statistics: NDArray  # (draws, classes, components, statistics)
     hyper: dict[str, NDArray]
     mass: NDArray  # (draws, classes, components): the rows of each, plus its share of the concentration
 
     def of_class(self, position: int) -> "ClassMixtures":
-        own = slice(position, position + 1)
-        return self._replace(statistics=self.statistics[:, own], mass=self.mass[:, own])
+        chosen = slice(position, position + 1)
+        return self._replace(statistics=self.statistics[:, chosen], mass=self.mass[:, chosen])
 
     def draw(self, number: int) -> tuple[NDArray, dict[str, NDArray], NDArray]:
         number %= len(self.mass)
@@ -106,84 +71,79 @@ class ClassMixtures(NamedTuple):
         for number, seed in enumerate(generator.integers(2**62, size=count)):
             yield _draw_parameters(jax.random.key(seed), *self.draw(number), self.kernel)
 
-    def log_densities(self, x: NDArray, own: NDArray | None = None) -> NDArray:
-        """(rows, classes). Training rows are left out if `own` gives their component in each draw."""
-        own = np.full((len(self.mass), len(x)), -1) if own is None else own
-        by_draw = np.empty((*own.shape, self.mass.shape[1]))
+    def log_densities(self, x: NDArray, holders: NDArray | None = None) -> NDArray:
+        """(rows, classes). Training rows are left out if `holders` gives their component in each draw."""
+        n_draws, n_classes, each = self.mass.shape
+        holders = np.full((n_draws, len(x)), -1) if holders is None else holders
+        batches = [
+            Components({}, statistics.reshape(mass.size, -1), hyper, np.log(mass).reshape(-1, 1))
+            for statistics, hyper, mass in map(self.draw, range(n_draws))
+        ]
         # Each call factors every component's matrix, which takes as long as several hundred rows.
         size = block_size(len(x))
-        size *= 4 if self.mass[0].size >= 200 and len(x) > 2 * size else 1
-        for rows in spans(len(x), size):
-            block = _block(x[rows], size, self.kernel)
-            parts = [
-                _log_predictive(*self.draw(number), block, padded(labels + 1, size) - 1, self.kernel)
-                for number, labels in enumerate(own[:, rows])
-            ]
-            by_draw[:, rows] = np.array(jax.device_get(parts))[:, : len(x[rows])]
+        size *= 4 if n_classes * each >= 200 and len(x) > 2 * size else 1
+        logs = mixture_densities(self.kernel, batches, each, _ungrouped(x), holders=holders, size=size)
+        is_held = holders[0] // each == np.arange(n_classes)[:, None]
+        by_draw = logs.reshape(n_draws, n_classes, -1) - np.log(
+            self.mass.sum(axis=2, keepdims=True) - is_held
+        )
         # The draws were made with a training row in its class, which the harmonic mean undoes.
-        sign = np.where(own[0, :, None] // self.mass.shape[2] == np.arange(self.mass.shape[1]), -1, 1)
-        return sign * (logsumexp(sign * by_draw, axis=0) - np.log(len(by_draw)))
+        sign = np.where(is_held, -1, 1)
+        return (sign * (logsumexp(sign * by_draw, axis=0) - np.log(n_draws))).T
 
     def drawn_log_densities(self, x: NDArray, count: int, seed: int) -> NDArray:
         """(count, rows, classes), each under atoms and weights from the posterior."""
-        kernel = self.kernel.for_data(x)
-        block = _block(x, bucket(len(x), 32), kernel)
-        drawn = self._redrawn(np.random.default_rng(seed), count)
-        return np.array([_log_density(*parameters, block, kernel) for parameters in drawn])[:, : len(x)]
+        new, each, size = _ungrouped(x), self.mass.shape[2], bucket(len(x), 32)
+        drawn = (
+            Components(atoms, None, {}, np.reshape(log_weights, (-1, 1)))
+            for atoms, log_weights in self._redrawn(np.random.default_rng(seed), count)
+        )
+        return np.array([mixture_densities(self.kernel, [one], each, new, size=size).T for one in drawn])
 
     def simulate(self, position: int, n_rows: int, generator: np.random.Generator) -> NDArray:
-        """Rows of one class. Every few rows have atoms and weights of their own."""
-        drawn = self.of_class(position)._redrawn(generator, -(-n_rows // _ROWS_A_DRAW))
-        blocks = [_simulate(jax.random.key(generator.integers(2**62)), *own, self.kernel) for own in drawn]
+        """Rows of one class. The atoms and weights are drawn again every few rows."""
+        drawn = self.of_class(position)._redrawn(generator, -(-n_rows // _ROWS_PER_DRAW))
+        blocks = [_simulate(jax.random.key(generator.integers(2**62)), *one, self.kernel) for one in drawn]
         return generator.permutation(np.concatenate(jax.device_get(blocks)))[:n_rows]
 
 
 def _initial_labels(x: NDArray, y: NDArray, most: int, generator: np.random.Generator) -> NDArray:
     """Each row's nearest of many random rows of its class, since Gibbs steps rarely open a cluster."""
     labels = np.zeros(len(x), int)
-    for own in np.split(np.argsort(y, kind="stable"), np.cumsum(np.bincount(y))[:-1]):
-        points = x[own]
-        centres = generator.permutation(points)[: np.clip(len(own) // _ROWS_A_CLUSTER, 1, most)]
-        labels[own] = np.argmax(points @ centres.T - (centres**2).sum(axis=1) / 2, axis=1)
+    for members in np.split(np.argsort(y, kind="stable"), np.cumsum(np.bincount(y))[:-1]):
+        points = x[members]
+        centres = generator.permutation(points)[: np.clip(len(members) // _ROWS_PER_CLUSTER, 1, most)]
+        labels[members] = np.argmax(points @ centres.T - (centres**2).sum(axis=1) / 2, axis=1)
     return labels
 
 
 def fit_class_mixtures(
     x: NDArray,
     y: NDArray,
-    cell_variance: ArrayLike,
+    rounding_variance: ArrayLike,
     positions: NDArray,
-    sampler: Sampler,
+    sampler: ClassSampler,
     schedule: Schedule,
     generator: np.random.Generator,
     tick: Callable[[int], None],
 ) -> tuple[ClassMixtures, NDArray]:
     """The mixtures, and each row's component in each draw. Rows start near others by their `positions`."""
-    host_rows, size = make_class_rows(x, y, cell_variance), sampler.n_components
-    rows, place, labels = (
-        jax.device_put(host_rows),
-        host_rows.place[: len(x)],
-        np.zeros(host_rows.valid.shape, int),
-    )
+    rows, size = make_class_rows(x, y, rounding_variance), sampler.n_components
+    labels = np.zeros(rows.valid.shape, int)
     if not schedule.one_cluster:
-        labels.flat[place] = _initial_labels(positions, y, size, generator)
-    state = classes.init(jax.random.key(generator.integers(2**62)), labels, rows, sampler)
+        labels.flat[rows.position[: len(x)]] = _initial_labels(positions, y, size, generator)
+    held_sweeps = schedule.n_sweeps if schedule.one_cluster else _HELD_SWEEPS
+    chain = Chains(ShardedRows(rows, [current_device()]), generator, held_sweeps, tick)
+    chain.start(sampler, [labels])
 
-    held = schedule.n_sweeps if schedule.one_cluster else _HELD_SWEEPS
-    most = WORK_A_CALL / (len(x) * (size + 20) * sampler.kernel.n_features)
-    kept = np.unique(
+    def draw_at(sweep: int) -> tuple[Any, ...]:
+        chain.advance_to(sweep)
+        ((parameters, statistics, counts, labels, _),) = chain.draws()
+        mass = counts + parameters.prior_state["concentration"] / size
+        return statistics.reshape(*counts.shape, -1), parameters.hyper, mass, labels + size * y
+
+    stops = np.unique(
         np.linspace(schedule.n_sweeps, schedule.n_sweeps // 2, schedule.n_draws, False).astype(int)
     )
-    draws = []
-    for gap in np.diff(kept, prepend=0).tolist():
-        for count in pieces(gap, most):
-            state = jax.block_until_ready(classes.advance(state, rows, count, held, sampler))
-            tick(count)
-        parameters = state.parameters
-        draws.append(
-            jax.device_get((state.partition, parameters.hyper, parameters.prior_state["concentration"]))
-        )
-    (labels, statistics, counts), hyper, concentration = jax.tree.map(lambda *x: np.stack(x), *draws)
-    mass = counts + concentration[:, None, None] / size
-    mixtures = ClassMixtures(sampler.kernel, statistics.reshape(*counts.shape, -1), hyper, mass)
-    return mixtures, labels.reshape(len(kept), -1)[:, place] + size * y
+    *draws, holders = jax.tree.map(lambda *parts: np.stack(parts), *map(draw_at, stops))
+    return ClassMixtures(sampler.kernel, *draws), holders

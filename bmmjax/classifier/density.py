@@ -10,7 +10,7 @@ from bmmjax import mixtures
 from bmmjax.classifier import scales
 from bmmjax.classifier.class_mixtures import ClassMixtures, Schedule, fit_class_mixtures
 from bmmjax.classifier.training import Training
-from bmmjax.mixtures.gibbs import Sampler
+from bmmjax.mixtures.classes import ClassSampler
 
 _FEW_COLUMNS, _MOST_FULL_COLUMNS = 24, 64
 _TRUNCATIONS = (4, 8, 12, 16, 24, 32, 48)
@@ -24,14 +24,14 @@ class Settings(NamedTuple):
     schedule: Schedule
 
 
-def make_kernel(normal: mixtures.Kernel, training: Training) -> mixtures.Kernel:
+def make_kernel(normal: mixtures.ConjugateKernel, training: Training) -> mixtures.ConjugateKernel:
     """A gap in any column readies all of them, so that the folds of a table get the same kernel."""
     parts = [part for part in (normal, mixtures.Categorical(training.levels)) if part.width]
     kernel = parts[0] if len(parts) == 1 else mixtures.Product(tuple(parts))
     return kernel.for_data(np.full((1, kernel.width), training.x.sum()))
 
 
-def normal_kernel(width: int, most_full: int) -> mixtures.Kernel:
+def normal_kernel(width: int, most_full: int) -> mixtures.ConjugateKernel:
     return mixtures.FullNormal(width) if width <= most_full else mixtures.DiagonalNormal(width)
 
 
@@ -107,7 +107,7 @@ def _positions(x: NDArray, training: Training) -> NDArray:
     return np.c_[np.nan_to_num(x[:, : training.n_numeric]), directions]
 
 
-def make_sampler(training: Training, settings: Settings) -> Sampler:
+def make_sampler(training: Training, settings: Settings) -> ClassSampler:
     width, sizes = training.n_numeric, training.class_sizes
     normal = normal_kernel(width, _MOST_FULL_COLUMNS)
     if settings.variance is not None:
@@ -120,13 +120,13 @@ def make_sampler(training: Training, settings: Settings) -> Sampler:
     ]
     size = settings.n_components or max(fitting, default=_TRUNCATIONS[0])
     prior = mixtures.OneMixtureAClass(settings.concentration, classes=len(sizes))
-    return Sampler(make_kernel(normal, training), prior, size, split_merge=False)
+    return ClassSampler(make_kernel(normal, training), prior, size)
 
 
 def fit_density(
     training: Training,
     settings: Settings,
-    sampler: Sampler,
+    sampler: ClassSampler,
     generator: np.random.Generator,
     tick: Callable[[int], None],
 ) -> tuple[Density, NDArray]:

@@ -1,5 +1,6 @@
 """The whole classifier: the classes' densities, and the further members that the pool joins to them."""
 
+import dataclasses
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_softmax
 
-from bmmjax._numerics.shapes import spans
+from bmmjax._numerics.shapes import block_size, spans
 from bmmjax._runtime.compilation import make_room_for_programs
 from bmmjax._runtime.threads import in_parallel
 from bmmjax.classifier import pool
@@ -25,8 +26,7 @@ from bmmjax.classifier.density import (
 from bmmjax.classifier.local_mixture import LocalMixture, fit_local_mixture
 from bmmjax.classifier.scales import Ranks, learn_ranks
 from bmmjax.classifier.training import Training, class_shares, sample_weights
-from bmmjax.mixtures.gibbs import Sampler
-from bmmjax.mixtures.row_blocks import block_size
+from bmmjax.mixtures.classes import ClassSampler
 
 _MOST_FULL_COLUMNS = 128
 _ADDED_VARIANCE = 0.001
@@ -113,16 +113,16 @@ class Fit(NamedTuple):
 
 
 def _fit_smooth(
-    training: Training, sampler: Sampler, ranks: Ranks, generator: np.random.Generator
+    training: Training, sampler: ClassSampler, ranks: Ranks, generator: np.random.Generator
 ) -> tuple[ClassMixtures, NDArray]:
     """`sampler` is that of the densities, whose compiled sweep this shares where it can."""
     x = ranks.look_up(ranks.scores, training.x)
     kernel = make_kernel(normal_kernel(training.n_numeric, _MOST_FULL_COLUMNS), training)
     if (
         kernel != sampler.kernel
-        or sampler.prior.n_groups * sampler.n_components * kernel.n_features > _CHEAP_SWEEP
+        or sampler.prior.n_groups * sampler.n_components * kernel.n_statistics > _CHEAP_SWEEP
     ):
-        sampler = sampler._replace(kernel=kernel, n_components=1)
+        sampler = dataclasses.replace(sampler, kernel=kernel, n_components=1)
     variance = np.nan_to_num(ranks.look_up(ranks.variances, training.x)) + _ADDED_VARIANCE
     smooth, own = fit_class_mixtures(
         x, training.y, variance, x, sampler, _SMOOTH_SCHEDULE, generator, lambda _: None

@@ -13,16 +13,18 @@ from numpy.typing import NDArray
 from scipy.special import gammaln
 
 from bmmjax.classifier.class_mixtures import ClassMixtures
-from bmmjax.mixtures.kernels.base import Arrays, Kernel
+from bmmjax.mixtures.kernels.base import Arrays, ConjugateKernel
 from bmmjax.partitions.labels import by_falling_size
 
 
 @functools.partial(jax.jit, static_argnames="kernel")
-def _log_marginal(statistics: Array, hyper: Arrays, kernel: Kernel) -> Array:
+def _log_marginal(statistics: Array, hyper: Arrays, kernel: ConjugateKernel) -> Array:
     return kernel.log_marginal(statistics, hyper)
 
 
-def _merge(kernel: Kernel, hyper: dict[str, NDArray], statistics: NDArray, sizes: NDArray) -> NDArray:
+def _merge(
+    kernel: ConjugateKernel, hyper: dict[str, NDArray], statistics: NDArray, sizes: NDArray
+) -> NDArray:
     """Each component's destination. Partitions have the prior of a Dirichlet process of concentration 1."""
     statistics, sizes, labels = statistics.copy(), sizes.copy(), np.arange(len(sizes))
 

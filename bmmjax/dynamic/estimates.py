@@ -1,4 +1,4 @@
-"""One partition a time from the label draws, and each subject's probability of its clusters. NumPy."""
+"""One partition per time from the label draws, and each subject's probability of its clusters. NumPy."""
 
 from typing import NamedTuple
 
@@ -51,13 +51,13 @@ def estimate(draws: NDArray, seen: NDArray, kept: NDArray, n_components: int) ->
 
     Each of the others follows the seen subjects with whom the draws put it. `shares` are of the `kept` draws.
     """
-    own = supported_partition(draws[:, seen])
-    tables = cross_tables(draws[:, seen], own, (n_components, own.max() + 1))
+    seen_labels = supported_partition(draws[:, seen])
+    tables = cross_tables(draws[:, seen], seen_labels, (n_components, seen_labels.max() + 1))
     shares = tables / np.maximum(tables.sum(axis=-1, keepdims=True), 1)
-    probabilities = np.empty((len(seen), own.max() + 1))
-    probabilities[seen] = partitions.membership(own, draws[:, seen])
+    probabilities = np.empty((len(seen), seen_labels.max() + 1))
+    probabilities[seen] = partitions.membership(seen_labels, draws[:, seen])
     absent = (share[labels] for share, labels in zip(shares, draws[:, ~seen], strict=True))
     probabilities[~seen] = normalise(sum(absent))  # type: ignore[arg-type]
     labels = probabilities.argmax(axis=1)
-    labels[seen] = own
+    labels[seen] = seen_labels
     return Estimate(labels, probabilities, shares[kept])

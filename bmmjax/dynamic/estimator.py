@@ -14,9 +14,9 @@ from bmmjax._tables.cluster_sums import describe_clusters
 from bmmjax._tables.distributed import gaps_anywhere
 from bmmjax._tables.encoding import Encoding
 from bmmjax.dynamic import predictive
-from bmmjax.dynamic.coarsened import run_coarsened
+from bmmjax.dynamic.coarsening import run_coarsened
 from bmmjax.dynamic.estimates import estimate
-from bmmjax.dynamic.gibbs import Sampler
+from bmmjax.dynamic.gibbs import PanelSampler
 from bmmjax.dynamic.inputs import (
     Layout,
     check_for_fitting,
@@ -26,11 +26,11 @@ from bmmjax.dynamic.inputs import (
     unchanging_columns,
 )
 from bmmjax.dynamic.lineage import name_clusters
+from bmmjax.dynamic.options import check_panel_fits, make_panel_kernel, make_panel_plan
 from bmmjax.dynamic.panel import visits_made
 from bmmjax.dynamic.predictions import PanelPredictions
 from bmmjax.dynamic.prior import Telescopic
-from bmmjax.mixtures import options
-from bmmjax.mixtures.limits import check_panel_draws_fit
+from bmmjax.mixtures import Kernel, options
 
 _KEPT_DRAWS = 100
 
@@ -45,11 +45,12 @@ class DynamicClustering(PanelPredictions):
 
     Args:
         n_components: the truncation to begin with. By default 10.
-        kernel: "full" or "diagonal" covariances. "auto" is full up to 50 numeric columns.
+        kernel: "full" or "diagonal" covariances. "auto" is full up to 50 numeric columns. A `mixtures.Kernel`
+            object takes the numeric columns, and then the others.
         tails: "auto" learns the degrees of freedom of Student's t, so that tails are as heavy as the data
             ask. A number fixes them, and "normal" has none.
         independent: fit each time's partition without regard to who is who, for comparison.
-        coarsen: if the chains disagree because subjects keep levels of their own within a cluster, blur the
+        coarsen: if the chains disagree because subjects keep personal levels within a cluster, blur the
             numbers by as much as lasts from visit to visit, and sample again.
         period: bins the times: "year", "quarter", "month", "week", "day", "hour" or "minute" for dates, and a
             width for numbers.
@@ -62,7 +63,7 @@ class DynamicClustering(PanelPredictions):
         random_state: the seed.
         progress: show a progress bar. By default it is shown on a terminal and in a notebook.
         device: such as "cpu" or "gpu:1". "all" shares the subjects among this process's devices, and
-            "distributed" among all processes, each of which passes its own. By default JAX chooses.
+            "distributed" among all processes, each of which passes its part. By default JAX chooses.
         checkpoint: a folder that keeps the chains' progress. The same fit, run again, goes on from there.
 
     Attributes:
@@ -91,7 +92,7 @@ class DynamicClustering(PanelPredictions):
         self,
         n_components: int | None = None,
         *,
-        kernel: str = "auto",
+        kernel: str | Kernel = "auto",
         tails: str | float = "auto",
         independent: bool = False,
         coarsen: bool = True,
@@ -154,7 +155,7 @@ class DynamicClustering(PanelPredictions):
         visits, sample = (
             part._replace(features=part.features.drop(columns=self.left_out_)) for part in (visits, sample)
         )
-        encoding = learn_panel_encoding(sample, isinstance(X, pd.DataFrame))
+        encoding = learn_panel_encoding(sample, isinstance(X, pd.DataFrame), self.kernel)
         x, order = encoding.encode(visits), np.argsort(pd.factorize(subjects, sort=True)[0])
         self._sample_posterior(x, encoding.columns, order)
         self._layout, self._encoding = layout, encoding
@@ -172,22 +173,20 @@ class DynamicClustering(PanelPredictions):
 
     def _sample_posterior(self, x: NDArray, columns: Encoding, order: NDArray) -> None:
         """The draws hold the subjects of all processes, in this `order`."""
-        chosen = self.get_params()
+        chosen = self.get_params(deep=False)
         for name in ("independent", "coarsen"):
             if not isinstance(chosen[name], bool | np.bool_):
                 raise ValueError(f"{name} is {chosen[name]!r}, but must be True or False.")
         fixed = (
             options.positive_or_none(chosen[name], name) for name in ("concentration", "group_concentration")
         )
-        sampler = Sampler(
-            options.make_panel_kernel(self.kernel, self.tails, columns).for_data(
-                gaps_anywhere(visits_made(x))
-            ),
+        sampler = PanelSampler(
+            make_panel_kernel(self.kernel, self.tails, columns).for_data(gaps_anywhere(visits_made(x))),
             Telescopic(next(fixed), next(fixed), bool(self.independent)),
             options.first_truncation(chosen),
         )
-        plan = options.make_panel_plan(chosen, len(order) * x.shape[1])
-        check_panel_draws_fit(sampler, plan, len(order), x.shape[1])
+        plan = make_panel_plan(chosen, len(order) * x.shape[1])
+        check_panel_fits(sampler, plan, len(order), x.shape[1])
         n_blurred = len(columns.numeric) if self.coarsen and not self.independent else 0
         run, blur = run_coarsened(x, columns.cell_variance, n_blurred, sampler, plan)
         self.blur_ = pd.Series(np.sqrt(blur[: len(columns.numeric)]) * columns.scale, columns.numeric)
@@ -198,7 +197,7 @@ class DynamicClustering(PanelPredictions):
         """Also drops the atoms and weights of all draws but those that predictions use."""
         sampler, draws = self._run[:2]
         kept, (_, atoms, _, log_weights) = draws.spaced(_KEPT_DRAWS), draws.flat(_KEPT_DRAWS).parameters
-        self._chains = predictive.Chains(sampler.kernel, atoms, log_weights)  # type: ignore[arg-type]
+        self._markov_draws = predictive.HiddenMarkovDraws(sampler.kernel, atoms, log_weights)  # type: ignore[arg-type]
         self._run = self._run._replace(draws=draws.without_layers())
         inverse = draws.traces().get("inverse_tail_df")
         self.tail_df_ = np.inf if inverse is None else float(1 / np.median(inverse))

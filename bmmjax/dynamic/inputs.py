@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 from bmmjax._runtime import processes
 from bmmjax._runtime.devices import is_distributed
 from bmmjax._tables.distributed import all_labels, all_rows, representatives
-from bmmjax._tables.encoding import LEAST_CELL_VARIANCE, Encoding, as_frame, learn_encoding
+from bmmjax._tables.encoding import LEAST_CELL_VARIANCE, Encoding, as_frame
 from bmmjax._tables.row_labels import find_labels
 from bmmjax.dynamic.waves import bin_times, name_rows, read_times, refuse_thin_times
+from bmmjax.mixtures import Kernel
+from bmmjax.mixtures.options import encoding_for
 
 MAX_VISITS = 20_000_000
 
@@ -166,8 +168,8 @@ def _centres_and_deviation(x: NDArray) -> tuple[NDArray, float]:
     return medians + shifts, max(np.nanstd(bulk - shifts), 1e-6)
 
 
-def learn_panel_encoding(visits: Visits, by_name: bool) -> PanelEncoding:
-    pooled = learn_encoding(visits.features, by_name)
+def learn_panel_encoding(visits: Visits, by_name: bool, kernel: Any) -> PanelEncoding:
+    pooled = encoding_for(kernel, visits.features, by_name)
     x = _arrange(pooled.encode(visits.features), visits, len(pooled.numeric))
     if (is_empty := np.isnan(x).all(axis=(0, 2))).any():
         raise ValueError(
@@ -175,7 +177,8 @@ def learn_panel_encoding(visits: Visits, by_name: bool) -> PanelEncoding:
         )
     centres, deviation = np.zeros(x.shape[1:]), np.ones(x.shape[2])
     for j in range(len(pooled.numeric)):
-        centres[:, j], deviation[j] = _centres_and_deviation(x[..., j])
+        if not isinstance(kernel, Kernel) or kernel.column_kinds[j] == "standardised":
+            centres[:, j], deviation[j] = _centres_and_deviation(x[..., j])
     scale = pooled.scale * deviation[: len(pooled.numeric)]
     # The floor belongs to the new scale. On that of a steep trend it would swamp the clusters.
     floor = np.minimum(pooled.cell_variance, LEAST_CELL_VARIANCE)

@@ -1,25 +1,30 @@
 """The Gibbs sampler of a panel as a numpyro `MCMCKernel`."""
 
+from collections.abc import Callable
 from typing import Any
 
-import jax.numpy as jnp
-import numpy as np
-from jax import Array
+from jax import Array, lax
 from numpy.typing import NDArray
 
-from bmmjax.dynamic import gibbs
+from bmmjax._numerics.random_stream import RandomStream
+from bmmjax.dynamic.gibbs import PanelSampler
 from bmmjax.dynamic.model import panel_kernel, telescopic_model
 from bmmjax.dynamic.panel import Panel, make_panel
 from bmmjax.mixtures import mcmc
+from bmmjax.mixtures.gibbs import Parameters
+from bmmjax.mixtures.kernels.base import Arrays
+from bmmjax.mixtures.models import as_sites
+
+_FIRST_CLUSTERS = 3  # few, since pieces of a cluster that persist over several times are slow to merge
 
 
 class Gibbs(mcmc.Gibbs):
     """Gibbs sampling of `telescopic_model`, with split-merge. `MCMC.run` takes the model's arguments.
 
-    The samples are the model's deterministic sites, and `labels` as (subjects, times). Like
-    `mixtures.Gibbs`, it is best run with `numpyro.enable_x64()`.
+    The samples are all the model's sites, and `labels` as (subjects, times). All else is as for
+    `mixtures.Gibbs`.
 
-    >>> import jax
+    >>> import jax, numpy as np
     >>> from numpyro.infer import MCMC
     >>> from bmmjax.dynamic import Telescopic
     >>> from bmmjax.mixtures import KnownVarianceNormal
@@ -30,12 +35,22 @@ class Gibbs(mcmc.Gibbs):
     (10, 3, 2)
     """
 
-    _model, _steps = staticmethod(telescopic_model), gibbs
+    @property
+    def model(self) -> Callable[..., None]:
+        return telescopic_model
 
-    def _prepare(self, x: NDArray, given: dict[str, Any]) -> tuple[gibbs.Sampler, Panel, NDArray]:
-        kernel, panel = panel_kernel(x, given["kernel"]), make_panel(x, given["cell_variance"])
-        sampler = gibbs.Sampler(kernel, given["prior"], given["n_components"], self.split_merge)
-        return sampler, panel, np.zeros(panel.present.shape, int)
+    def _prepare(self, x: NDArray, arguments: dict[str, Any]) -> tuple[PanelSampler, Panel, int]:
+        kernel, size = panel_kernel(x, arguments["kernel"]), arguments["n_components"]
+        sampler = PanelSampler(kernel, arguments["prior"], size, self.split_merge)
+        return sampler, make_panel(x, arguments["cell_variance"]), min(size, _FIRST_CLUSTERS)
 
-    def _by_row(self, labels: Array) -> Array:
-        return jnp.swapaxes(labels, 1, 2).reshape(-1, labels.shape[1])
+    def _site_values(self, stream: RandomStream, parameters: Parameters, labels: Array) -> Arrays:
+        hyper, atoms, prior_state, log_weights = parameters
+        every_atom = {name: lax.collapse(x, 0, 2) for name, x in atoms.items()}
+        layer = self._sampler.prior.layer(self._sampler.n_components)
+        return (
+            as_sites(parameters)
+            | self._sampler.kernel.site_values(stream, hyper, every_atom)
+            | layer.site_values(stream, prior_state, log_weights)
+            | {"labels": labels}
+        )

@@ -12,7 +12,7 @@ from bmmjax.dynamic.panel import visits_made
 from bmmjax.dynamic.prior import Telescopic
 from bmmjax.mixtures.gibbs import Parameters
 from bmmjax.mixtures.kernels.base import Arrays, Block, Kernel
-from bmmjax.mixtures.models import as_sites, kernel_for
+from bmmjax.mixtures.models import kernel_for, observe_rows, record_parameters, sample_kernel
 
 
 def panel_kernel(x: ArrayLike, kernel: Kernel) -> Kernel:
@@ -20,6 +20,10 @@ def panel_kernel(x: ArrayLike, kernel: Kernel) -> Kernel:
     if np.ndim(x) != 3 or np.shape(x)[2] != kernel.width:
         raise ValueError(
             f"x has shape {np.shape(x)}, but the kernel expects (subjects, times, {kernel.width})."
+        )
+    if kernel.n_given:
+        raise ValueError(
+            f"{type(kernel).__name__} takes given values, which a panel lacks. Use another kernel."
         )
     if isinstance(x, jax.core.Tracer):
         return kernel_for(x[0], kernel)
@@ -38,7 +42,7 @@ def _observe(x: Array, kernel: Kernel, atoms: Arrays, log_weights: Array, varian
         return visit_scores(kernel, *time, variance)
 
     _, log_likelihoods = paths.forward(log_weights, score, (atoms, jnp.moveaxis(x, 0, -1)), len(x))
-    numpyro.factor("log_likelihood", log_likelihoods.sum())
+    observe_rows(log_likelihoods, "subject")
 
 
 def _simulate(kernel: Kernel, atoms: Arrays, log_weights: Array, n_subjects: int) -> None:
@@ -46,7 +50,9 @@ def _simulate(kernel: Kernel, atoms: Arrays, log_weights: Array, n_subjects: int
         "labels", paths.simulate_paths(numpyro.prng_key(), log_weights, n_subjects).T
     )
     times = jnp.tile(jnp.arange(len(log_weights)), n_subjects)
-    x = kernel.simulate(numpyro.prng_key(), {name: a[times, labels.ravel()] for name, a in atoms.items()})
+    x = kernel.simulate(
+        numpyro.prng_key(), {name: a[times, labels.ravel()] for name, a in atoms.items()}, None
+    )
     numpyro.deterministic("x", x.reshape(*labels.shape, -1))
 
 
@@ -62,8 +68,9 @@ def telescopic_model(
 ) -> None:
     """z_ti | z_t−1,i = j ~ π_tj and x_ti ~ f(x | atom_t,z_ti), with f the `kernel` and π from the `prior`.
 
-    Each time has `n_components` atoms of its own, under one set of the kernel's hyperparameters. Given x,
-    the forward algorithm sums the paths out, so that NUTS and SVI run. With `x=None` the model draws the
+    Each time has `n_components` separate atoms, under one set of the kernel's hyperparameters. Given x,
+    the forward algorithm sums the paths out, so that NUTS and SVI run, and the site `log_likelihood` has one
+    entry per subject. With `x=None` the model draws the
     sites `labels` and `x`. The deterministic sites are those of `mixtures.mixture_model`, with a first
     axis of times on all but the hyperparameters. `log_weights` is ln π, as (times, K, K).
 
@@ -84,13 +91,12 @@ def telescopic_model(
     if x is not None:
         kernel, n_times = panel_kernel(x, kernel), np.shape(x)[1]
     with jax.numpy_rank_promotion("allow"):
-        hyper, atoms = kernel.sample_prior(n_times * n_components)
-        atoms = {name: a.reshape(n_times, n_components, *a.shape[1:]) for name, a in atoms.items()}
+        hyper, atoms, sampled = sample_kernel(kernel, n_times * n_components)
+        atoms = {name: jnp.reshape(a, (n_times, n_components, *a.shape[1:])) for name, a in atoms.items()}
         state, (log_weights,), _ = prior.layer(n_components).sample_prior(n_components, (n_times,))
         if x is None:
             _simulate(kernel, atoms, log_weights, n_subjects)
         else:
             variance = jnp.broadcast_to(jnp.asarray(cell_variance, float), kernel.width)[:, None]
             _observe(jnp.asarray(x, float), kernel, atoms, log_weights, variance)
-    for name, value in as_sites(Parameters(hyper, atoms, state, log_weights)).items():
-        numpyro.deterministic(name, value)
+    record_parameters(Parameters(hyper, atoms, state, log_weights), sampled)

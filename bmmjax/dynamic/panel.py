@@ -19,14 +19,14 @@ class Panel(NamedTuple):
     present: AnyArray  # whether the visit has any value
     followed: AnyArray  # whether this visit or a later one has; other labels say nothing, and do not count
     valid: AnyArray  # (blocks, subjects): False for padding
-    variance: AnyArray  # (columns, 1)
-    place: AnyArray  # of each original subject, in the flattened blocks; padded like them
+    rounding_variance: AnyArray  # (columns, 1)
+    position: AnyArray  # of each original subject, in the flattened blocks; padded like them
 
     def block(self, index: Any) -> Block:
-        return Block(self.values[index], self.observed[index], self.variance)
+        return Block(self.values[index], self.observed[index], self.rounding_variance)
 
 
-def make_panel(x: NDArray, cell_variance: ArrayLike = 0.0) -> Panel:
+def make_panel(x: NDArray, rounding_variance: ArrayLike = 0.0) -> Panel:
     """From (subjects, times, columns), with NaN for what is missing."""
     n_subjects, n_times, width = x.shape
     rows = make_rows(x.reshape(n_subjects, -1), n_times=n_times)
@@ -38,7 +38,7 @@ def make_panel(x: NDArray, cell_variance: ArrayLike = 0.0) -> Panel:
     )
     present = observed.any(axis=2)
     followed = np.logical_or.accumulate(present[:, ::-1], axis=1)[:, ::-1].copy()
-    variance = np.broadcast_to(np.asarray(cell_variance, float), width)[:, None]
+    variance = np.broadcast_to(np.asarray(rounding_variance, float), width)[:, None]
     return Panel(
         values,
         observed,
@@ -46,7 +46,7 @@ def make_panel(x: NDArray, cell_variance: ArrayLike = 0.0) -> Panel:
         followed,
         rows.valid[:, used],
         variance,
-        rows.place[: rows.valid[:, used].size],
+        rows.position[: rows.valid[:, used].size],
     )
 
 

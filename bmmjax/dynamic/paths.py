@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bmmjax._numerics.arrays import fold, stage
-from bmmjax._numerics.noise import pick
+from bmmjax._numerics.random_stream import weighted_choice
 from bmmjax._numerics.special import log
 
 
@@ -55,8 +55,8 @@ def draw_paths(uniform: Array, log_weights: Array, filtered: Array) -> Array:
     """(times, subjects) labels, drawn backwards from as many uniform numbers on (0, 1]."""
 
     def step(later: Array, time: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        chance, transition, own = time
-        label, _ = pick(own * transition.at[:, later].get(mode="promise_in_bounds"), chance)
+        chance, transition, so_far = time
+        label, _ = weighted_choice(so_far * transition.at[:, later].get(mode="promise_in_bounds"), chance)
         return label, label
 
     start = jnp.zeros(uniform.shape[1], jnp.int32)
@@ -67,8 +67,8 @@ def smooth(log_weights: Array, filtered: Array) -> Array:
     """Each label's probability given all of a subject's visits, as (times, K, subjects)."""
 
     def step(later: Array, time: tuple[Array, Array]) -> tuple[Array, Array]:
-        transition, own = time
-        smoothed = own * (transition @ (later / (transition.T @ own)))
+        transition, so_far = time
+        smoothed = so_far * (transition @ (later / (transition.T @ so_far)))
         return smoothed, smoothed
 
     return lax.scan(step, filtered[-1], (_onward(log_weights), filtered), reverse=True)[1]

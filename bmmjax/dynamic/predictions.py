@@ -1,6 +1,6 @@
 """What a fitted panel says about any subjects' visits."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,10 @@ from bmmjax.dynamic.estimates import normalise
 from bmmjax.dynamic.inputs import Layout, PanelEncoding, Visits, read_visits
 from bmmjax.dynamic.reports import PanelResults
 from bmmjax.dynamic.waves import name_rows
-from bmmjax.mixtures.waic import waic_table, waic_terms
+from bmmjax.mixtures.sampled_estimator import pointwise_waic, waic_table
+
+if TYPE_CHECKING:
+    import xarray
 
 
 @on_device
@@ -26,7 +29,7 @@ class PanelPredictions(PanelResults):
     left_out_: list[Any]
     _layout: Layout
     _encoding: PanelEncoding
-    _chains: predictive.Chains
+    _markov_draws: predictive.HiddenMarkovDraws
     _shares: list[NDArray]  # each time's, as in `dynamic.estimates.Estimate`
 
     def _named(self, labels: list[NDArray], subjects: pd.Index) -> pd.DataFrame:
@@ -44,7 +47,7 @@ class PanelPredictions(PanelResults):
             if (is_new := positions < 0).any():
                 raise ValueError(
                     f"Time {visits.times[visits.time[is_new][0]]} in {name_rows(X.index, is_new)} is not "
-                    "a fitted time, and each time has clusters of its own. Drop the rows, or fit again."
+                    "a fitted time, and each time has separate clusters. Drop the rows, or fit again."
                 )
         else:
             visits = read_visits(X, self._layout._replace(period=None), None)
@@ -71,7 +74,7 @@ class PanelPredictions(PanelResults):
             times = zip(probabilities.swapaxes(0, 1), self._shares, strict=True)
             return np.hstack([normalise(predictive.average(*time)) for time in times])
 
-        table = predictive.follow(self._chains, x, side_by_side)
+        table = predictive.follow(self._markov_draws, x, side_by_side)
         return np.split(table, np.cumsum(list(map(len, self._names)))[:-1], axis=1), visits.subjects
 
     def predict_proba(self, X: Any) -> pd.DataFrame:
@@ -86,8 +89,7 @@ class PanelPredictions(PanelResults):
     def impute(self, X: Any) -> pd.DataFrame:
         """X's subjects at every fitted time. Missing numbers get their mean, and categories their mode."""
         x, visits = self._encode(X)
-        columns, levels = self._encoding.columns, list(map(len, self._encoding.columns.levels.values()))
-        table = self._encoding.decode(predictive.fill(self._chains, x, levels))
+        columns, table = self._encoding.columns, self._encoding.decode(predictive.fill(self._markov_draws, x))
         visit = visits.subject * x.shape[1] + visits.time
         for name, column in visits.features.reindex(columns=columns.columns).items():
             # What was given stays to the last digit, even an unseen category.
@@ -110,7 +112,7 @@ class PanelPredictions(PanelResults):
     def _pointwise(self, x: NDArray) -> tuple[NDArray, NDArray]:
         """Each subject's log predictive density in the user's units, and its variance over the draws."""
         fit, penalty = predictive.follow(
-            self._chains, x, lambda _, log_densities, __: np.column_stack(waic_terms(log_densities))
+            self._markov_draws, x, lambda _, log_densities, __: np.column_stack(pointwise_waic(log_densities))
         ).T
         return fit + self._log_jacobian(x), penalty
 
@@ -126,11 +128,20 @@ class PanelPredictions(PanelResults):
     def score(self, X: Any, y: Any = None) -> float:
         return float(self.score_samples(X).mean())
 
-    def waic(self, X: Any) -> pd.Series:
-        """On the training panel X, by subject: `waic` = −2 `elpd`, its `standard_error`, and `p_waic`."""
+    def _training_visits(self, X: Any) -> NDArray:
         x, _ = self._encode(X)
         if not np.array_equal(~np.isnan(x).all(axis=2), self.observed_):
             raise ValueError(
                 "X does not have the visits of the training panel. For other subjects, use score."
             )
-        return waic_table(*self._pointwise(x))
+        return x
+
+    def waic(self, X: Any) -> pd.Series:
+        """On the training panel X, by subject: `waic` = −2 `elpd`, its `standard_error`, and `p_waic`."""
+        return waic_table(*self._pointwise(self._training_visits(X)))
+
+    def to_arviz(self, X: Any) -> "xarray.DataTree":
+        """100 draws of `posterior_`, with the `log_likelihood` of each subject in the training panel X."""
+        x = self._training_visits(X)
+        log_likelihood = predictive.follow(self._markov_draws, x, lambda _, logs, __: logs.T).T
+        return self._for_arviz(log_likelihood + self._log_jacobian(x), self.labels_.index, "subject")

@@ -16,7 +16,7 @@ class _Layer(HierarchicalDirichletProcess):
 
 @dataclasses.dataclass(frozen=True)
 class Telescopic:
-    """One hierarchical Dirichlet process a time, whose groups are the clusters of the time before.
+    """One hierarchical Dirichlet process per time, whose groups are the clusters of the time before.
 
     Time t has shared weights β_t ~ Dirichlet(γ_t/K), and the subjects of cluster j at time t − 1 draw their
     next label from π_tj ~ Dirichlet(α_t β_t). At the first time all subjects are in group 0. Unless

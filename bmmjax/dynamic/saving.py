@@ -8,15 +8,15 @@ import pandas as pd
 from bmmjax._persistence.models import State, Storage
 from bmmjax._tables.saving import encoding_from_format_1, read_encoding, write_encoding
 from bmmjax.dynamic.estimator import DynamicClustering
-from bmmjax.dynamic.gibbs import Sampler
+from bmmjax.dynamic.gibbs import PanelSampler
 from bmmjax.dynamic.inputs import Layout, PanelEncoding
-from bmmjax.dynamic.predictive import Chains
+from bmmjax.dynamic.predictive import HiddenMarkovDraws
 from bmmjax.dynamic.prior import Telescopic
 from bmmjax.mixtures import saving as shared
 
 
 def _write(model: DynamicClustering) -> State:
-    layout, chains = model._layout, model._chains
+    layout, chains = model._layout, model._markov_draws
     return {
         "layout": {
             "subject": layout.subject,
@@ -56,9 +56,9 @@ def _read(state: State, options: dict[str, Any]) -> DynamicClustering:
     model._encoding, model.left_out_ = PanelEncoding(columns, state["time_centres"]), state["left_out"]
     model._record_columns(columns.columns)
     model.blur_, model.tail_df_ = pd.Series(state["blur"], columns.numeric), state["tail_df"]
-    shared.read_chains(model, state["chains"], columns, Sampler)
+    shared.read_chains(model, state["chains"], columns, PanelSampler)
     atoms = shared.with_names_in_code(drawn["atoms"])
-    model._chains = Chains(state["chains"]["kernel"], atoms, drawn["log_weights"])
+    model._markov_draws = HiddenMarkovDraws(state["chains"]["kernel"], atoms, drawn["log_weights"])
     model.observed_ = pd.DataFrame(state["observed"], state["subjects"], state["times"])
     model.labels_ = pd.DataFrame(state["labels"], state["subjects"], state["times"])
     model._names, model._probabilities = state["cluster_numbers"], state["probabilities"]

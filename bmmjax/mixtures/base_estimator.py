@@ -13,13 +13,13 @@ from bmmjax._tables.cluster_sums import describe_clusters
 from bmmjax._tables.distributed import all_labels, gaps_anywhere
 from bmmjax._tables.encoding import Encoding
 from bmmjax._tables.row_labels import find_labels, row_namer
-from bmmjax.mixtures import options
+from bmmjax.mixtures import Kernel, WeightPrior, options
 from bmmjax.mixtures.chains import run_gibbs
+from bmmjax.mixtures.components import NEW_GROUP, POOLED, predictive_mixture
 from bmmjax.mixtures.gibbs import Sampler
-from bmmjax.mixtures.limits import check_draws_fit
+from bmmjax.mixtures.models import checked_given
 from bmmjax.mixtures.rows import make_rows
 from bmmjax.mixtures.sampled_estimator import SampledEstimator
-from bmmjax.mixtures.terms import NEW_GROUP, POOLED, make_terms, thinned
 
 
 def _group_labels(groups: Any, n_rows: int) -> pd.Series:
@@ -51,9 +51,9 @@ class MixtureEstimator(SampledEstimator):
         self,
         n_components: int | None = None,
         *,
-        kernel: str = "auto",
+        kernel: str | Kernel = "auto",
         variance: Any = None,
-        prior: str = "dirichlet process",
+        prior: str | WeightPrior = "dirichlet process",
         concentration: float | None = None,
         discount: float = 0.25,
         method: str = "gibbs",
@@ -84,34 +84,42 @@ class MixtureEstimator(SampledEstimator):
         self.device = device
         self.checkpoint = checkpoint
 
-    def _sample_posterior(self, frame: pd.DataFrame, encoding: Encoding, groups: Any) -> NDArray:
+    def _sample_posterior(
+        self, frame: pd.DataFrame, encoding: Encoding, groups: Any, given: Any = None
+    ) -> NDArray:
         """Returns the encoded rows."""
-        x, chosen, n_rows = encoding.encode(frame), self.get_params(), sum(processes.gather(len(frame)))
+        x, chosen, n_rows = (
+            encoding.encode(frame),
+            self.get_params(deep=False),
+            sum(processes.gather(len(frame))),
+        )
         method = choice(self.method, "method", ("gibbs", "nuts", "svi"))
         if method != "gibbs" and (self.checkpoint is not None or len(job_devices()) > 1):
             raise ValueError(f"method is {method!r}, but checkpoints and several devices need 'gibbs'.")
         codes, names = (None, None) if groups is None else _number_groups(groups, len(x))
-        check_draws_fit(chosen, encoding, n_rows, 1 if names is None else len(names))
-        sampler = Sampler(
-            options.make_kernel(self.kernel, self.variance, encoding).for_data(gaps_anywhere(x)),
-            options.make_prior(
-                self.prior, self.concentration, self.discount, None if names is None else len(names)
-            ),
-            options.first_truncation(chosen),
+        kernel = options.make_kernel(self.kernel, self.variance, encoding).for_data(gaps_anywhere(x))
+        prior = options.make_prior(
+            self.prior, self.concentration, self.discount, None if names is None else len(names)
         )
-        plan = options.make_plan(chosen, n_rows, x.shape[1])
-        rows = make_rows(x, codes, encoding.cell_variance)
+        sampler = Sampler(kernel, prior, options.first_truncation(chosen))
+        plan, given = options.make_plan(chosen, n_rows, x.shape[1]), checked_given(given, kernel, len(x))
+        options.check_mixture_fits(sampler, plan, n_rows, can_grow=method == "gibbs")
+        rows = make_rows(x, codes, encoding.cell_variance, given)
         if method == "gibbs":
             run = run_gibbs(rows, sampler, plan)
         else:
             from bmmjax.mixtures.gradient_inference import run_gradient_method
 
-            run = run_gradient_method(method, x, codes, rows, sampler, plan)
+            run = run_gradient_method(method, x, codes, given, rows, sampler, plan)
 
         self._encoding, self._seed, self.groups_ = encoding, plan.seed, names
-        self._terms = make_terms(run, thinned(run))
-        self._record_run(run, can_grow=self.prior != "finite")
+        self._mixture = predictive_mixture(run)
+        self._record_run(run, can_grow=not options.is_finite(self.prior))
         return x
+
+    def _check_training_rows(self, n_rows: int) -> None:
+        if n_rows != (n_trained := self._run.draws.labels.shape[-1]):
+            raise ValueError(f"X is not the {n_trained:,} training rows. For other rows, use score.")
 
     def _describe(self, x: NDArray, labels: NDArray) -> pd.DataFrame:
         """`labels` are those of all processes' rows."""

@@ -1,7 +1,8 @@
 """Clustering and density estimation with a Dirichlet-process mixture."""
 
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
+import jax
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -15,12 +16,18 @@ from bmmjax._runtime.options import make_seed, proportion, whole_number
 from bmmjax._runtime.wording import counted
 from bmmjax._tables import two_valued
 from bmmjax._tables.distributed import all_rows, representatives
-from bmmjax._tables.encoding import as_frame, learn_encoding
+from bmmjax._tables.encoding import as_frame
 from bmmjax._tables.row_labels import check_same_order
-from bmmjax.mixtures import predictive
+from bmmjax.mixtures import options, predictive
 from bmmjax.mixtures.base_estimator import MixtureEstimator
-from bmmjax.mixtures.terms import POOLED, simulate, thinned
-from bmmjax.mixtures.waic import waic_table, waic_terms
+from bmmjax.mixtures.components import POOLED, thinned
+from bmmjax.mixtures.models import checked_given
+from bmmjax.mixtures.predictive import NewRows
+from bmmjax.mixtures.sampled_estimator import pointwise_waic, waic_table
+from bmmjax.partitions.agreement import cross_tables
+
+if TYPE_CHECKING:
+    import xarray
 
 
 @on_device
@@ -33,9 +40,10 @@ class DPMixture(ClusterMixin, MixtureEstimator):
     Args:
         n_components: the truncation to begin with, or the number of components of a finite mixture.
         kernel: "full" or "diagonal" covariances, or "known variance". "auto" is full up to
-            50 numeric columns.
+            50 numeric columns. A `mixtures.Kernel` object takes the numeric columns, and then the others.
         variance: for "known variance", in the columns' units: one number, or one per numeric column.
-        prior: "dirichlet process", "pitman-yor", "finite" or "mixture of finite mixtures".
+        prior: "dirichlet process", "pitman-yor", "finite", "mixture of finite mixtures", or a
+            `mixtures.WeightPrior` object.
         concentration: None learns it for the two processes, and is 1 for the finite priors.
         discount: of the Pitman–Yor process.
         method: "gibbs", or numpyro's "nuts" or "svi", which are slower and keep their first truncation.
@@ -47,7 +55,7 @@ class DPMixture(ClusterMixin, MixtureEstimator):
         random_state: the seed.
         progress: show a progress bar. By default it is shown on a terminal and in a notebook.
         device: such as "cpu" or "gpu:1". "all" shares the rows among this process's devices, and
-            "distributed" among all processes, each of which passes its own. By default JAX chooses.
+            "distributed" among all processes, each of which passes its part. By default JAX chooses.
         checkpoint: a folder that keeps the chains' progress. The same fit, run again, goes on from there.
 
     Attributes:
@@ -67,15 +75,20 @@ class DPMixture(ClusterMixin, MixtureEstimator):
     classification" (2024), section 1.
     """
 
-    def fit(self, X: Any, y: Any = None, *, groups: Any = None) -> Self:
-        """Fit to the rows of X. With `groups`, one label per row, groups share clusters but not weights."""
+    def fit(self, X: Any, y: Any = None, *, groups: Any = None, given: Any = None) -> Self:
+        """Fit to the rows of X.
+
+        With `groups`, one label per row, the groups share clusters but not weights. `given` holds each row's
+        given values, such as trials, for a kernel object that takes them.
+        """
+        check_same_order(X, given, ("X", "given"))
         check_same_order(X, groups, ("X", "groups"))
         frame = as_frame(X)
         sample = all_rows(frame.iloc[representatives(frame)])
-        encoding = learn_encoding(sample, isinstance(X, pd.DataFrame))
-        x = self._sample_posterior(frame, encoding, groups)
+        encoding = options.encoding_for(self.kernel, sample, isinstance(X, pd.DataFrame))
+        x = self._sample_posterior(frame, encoding, groups, given)
         self._record_columns(frame.columns)
-        # A row without values could be anywhere, which the loss would hedge with a cluster of its own.
+        # A row without values could be anywhere, which the loss would hedge with a separate cluster.
         has_values = processes.concatenate(~np.isnan(x).all(axis=1))
         self.labels_ = np.zeros(len(has_values), int)
         self.labels_[has_values] = partitions.point_estimate(self.label_draws_[:, has_values])
@@ -88,15 +101,12 @@ class DPMixture(ClusterMixin, MixtureEstimator):
         return f"{counted(self.n_clusters_, 'cluster')} in {counted(len(self.labels_), 'row')}"
 
     def _cluster_shares(self) -> NDArray:
-        """How each predictive term's training rows are spread over the clusters of `labels_`."""
-        size = (self.n_components_ + 1) * self.n_clusters_
-        draws = thinned(self._run).labels
-        tables = [
-            np.bincount(draw * np.intp(self.n_clusters_) + self.labels_, minlength=size) for draw in draws
-        ]
-        shared = np.reshape(tables, (len(draws), -1, self.n_clusters_))[
-            self._terms.draw, self._terms.component
-        ]
+        """The share of each predictive component's training rows that is in each cluster of `labels_`."""
+        shape = self.n_components_, self.n_clusters_
+        tables = np.array(
+            [cross_tables(draw[None], self.labels_, shape)[0] for draw in thinned(self._run).labels]
+        )
+        shared = tables[self._mixture.draw, self._mixture.label]
         return shared / np.maximum(shared.sum(axis=1, keepdims=True), 1)
 
     @property
@@ -119,45 +129,54 @@ class DPMixture(ClusterMixin, MixtureEstimator):
     def group_weights(self) -> pd.DataFrame:
         """The probability that a new row of each group is in each cluster. The rest goes to new clusters."""
         check_is_fitted(self)
-        weights = np.exp(self._terms.log_weights[:POOLED]) @ self._shares
+        weights = np.exp(self._mixture.components.log_weights[:, :POOLED].T) @ self._shares
         return pd.DataFrame(weights, self.groups_, self._clusters.index)
 
-    def _encode(self, X: Any, groups: Any) -> tuple[NDArray, NDArray, NDArray]:
-        """The encoded rows, their offsets in two-valued columns, and their groups' positions."""
+    def _encode(self, X: Any, groups: Any, given: Any) -> tuple[NewRows, NDArray]:
+        """The encoded rows, and their offsets in two-valued columns."""
         check_is_fitted(self)
         check_same_order(X, groups, ("X", "groups"))
+        check_same_order(X, given, ("X", "given"))
         frame = self._encoding.align(X, self._encoding.columns)
         positions = self._group_positions(groups, len(frame))
-        return self._encoding.encode(frame), self._encoding.offsets(frame), positions
+        given = checked_given(given, self._run.sampler.kernel, len(frame))
+        return NewRows(self._encoding.encode(frame), positions, given), self._encoding.offsets(frame)
 
-    def score_samples(self, X: Any, *, groups: Any = None) -> NDArray:
+    def score_samples(self, X: Any, *, groups: Any = None, given: Any = None) -> NDArray:
         """The log posterior predictive density of each row's observed values, in the columns' units."""
-        x, offsets, positions = self._encode(X, groups)
-        log_density, _ = predictive.average(self._run.sampler.kernel, self._terms, self._shares, x, positions)
-        novelty = two_valued.log_novelty(offsets, len(self.labels_))
-        return log_density + self._encoding.log_jacobian(x) + novelty
-
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None) -> float:
-        """The mean of `score_samples`."""
-        return float(np.average(self.score_samples(X, groups=groups), weights=sample_weight))
-
-    def predict_proba(self, X: Any, *, groups: Any = None) -> NDArray:
-        """Each new row's probability of each cluster of `labels_`, given that it starts no new one."""
-        x, offsets, positions = self._encode(X, groups)
-        terms = self._terms._replace(
-            log_weights=np.where(self._shares.any(axis=1), self._terms.log_weights, -np.inf)
+        new, offsets = self._encode(X, groups, given)
+        log_density, _ = predictive.average(
+            self._run.sampler.kernel, self._mixture.components, self._shares, new
+        )
+        return (
+            log_density
+            + self._encoding.log_jacobian(new.x)
+            + two_valued.log_novelty(offsets, len(self.labels_))
         )
 
+    def score(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None, given: Any = None
+    ) -> float:
+        """The mean of `score_samples`."""
+        return float(np.average(self.score_samples(X, groups=groups, given=given), weights=sample_weight))
+
+    def predict_proba(self, X: Any, *, groups: Any = None, given: Any = None) -> NDArray:
+        """Each new row's probability of each cluster of `labels_`, given that it starts no new one."""
+        (new, offsets), components = self._encode(X, groups, given), self._mixture.components
+        has_rows = self._shares.any(axis=1, keepdims=True)
+        occupied = components._replace(log_weights=np.where(has_rows, components.log_weights, -np.inf))
+
         def probabilities(x: NDArray, rows: Any) -> NDArray:
-            return predictive.average(self._run.sampler.kernel, terms, self._shares, x, positions[rows])[1]
+            some = jax.tree.map(lambda field: field[rows], new)._replace(x=x)
+            return predictive.average(self._run.sampler.kernel, occupied, self._shares, some)[1]
 
-        return two_valued.interpolate(probabilities(x, slice(None)), probabilities, x, offsets)
+        return two_valued.interpolate(probabilities(new.x, slice(None)), probabilities, new.x, offsets)
 
-    def predict(self, X: Any, *, groups: Any = None) -> NDArray:
-        return self.predict_proba(X, groups=groups).argmax(axis=1)
+    def predict(self, X: Any, *, groups: Any = None, given: Any = None) -> NDArray:
+        return self.predict_proba(X, groups=groups, given=given).argmax(axis=1)
 
     def density_band(
-        self, grid: Any, column: Any = None, level: float = 0.95, *, group: Any = None
+        self, grid: Any, column: Any = None, level: float = 0.95, *, group: Any = None, given: Any = None
     ) -> pd.DataFrame:
         """The `density` of one numeric column on `grid`, with a pointwise band `low` to `high`."""
         check_is_fitted(self)
@@ -173,24 +192,35 @@ class DPMixture(ClusterMixin, MixtureEstimator):
             band = np.quantile(densities, [(1 - level) / 2, (1 + level) / 2], axis=0)
             return np.vstack([densities.mean(axis=0), band])
 
-        table = predictive.over_draws(self._run, mean_and_band, x, self._group_positions(group, len(x)))
+        new = NewRows(
+            x, self._group_positions(group, len(x)), checked_given(given, self._run.sampler.kernel, len(x))
+        )
+        table = predictive.over_draws(self._run, thinned(self._run), new, mean_and_band)
         table *= np.exp(self._encoding.log_jacobian(x))
         return pd.DataFrame(table.T, pd.Index(points[column]), ["density", "low", "high"])
 
-    def waic(self, X: Any, *, groups: Any = None) -> pd.Series:
+    def waic(self, X: Any, *, groups: Any = None, given: Any = None) -> pd.Series:
         """On the training rows X: `waic` = −2 `elpd`, the latter's `standard_error`, and `p_waic`."""
-        x, _, positions = self._encode(X, groups)
-        if len(x) != len(self.labels_):
-            raise ValueError(f"X is not the {len(self.labels_):,} training rows. For other rows, use score.")
-        fit, penalty = predictive.over_draws(self._run, waic_terms, x, positions)
-        return waic_table(fit + self._encoding.log_jacobian(x), penalty)
+        new, _ = self._encode(X, groups, given)
+        self._check_training_rows(len(new.x))
+        fit, penalty = predictive.over_draws(self._run, thinned(self._run), new, pointwise_waic)
+        return waic_table(fit + self._encoding.log_jacobian(new.x), penalty)
 
-    def sample(self, n_samples: int = 1, *, group: Any = None, random_state: Any = None) -> Any:
+    def to_arviz(self, X: Any, *, groups: Any = None, given: Any = None) -> "xarray.DataTree":
+        """`posterior_`, with the `log_likelihood` of each training row in X under each draw, for `az.loo`."""
+        new, _ = self._encode(X, groups, given)
+        self._check_training_rows(len(new.x))
+        log_likelihood = predictive.over_draws(self._run, self._run.draws.flat(), new)
+        return self._for_arviz(log_likelihood + self._encoding.log_jacobian(new.x), as_frame(X).index, "row")
+
+    def sample(
+        self, n_samples: int = 1, *, group: Any = None, given: Any = None, random_state: Any = None
+    ) -> Any:
         """New rows from the posterior predictive: a data frame if the fit had one, else an array."""
         check_is_fitted(self)
         generator = np.random.default_rng(self._seed if random_state is None else make_seed(random_state))
-        x = simulate(
-            self._run, whole_number(n_samples, "n_samples"), self._group_positions(group, 1)[0], generator
-        )
+        n_rows, position = whole_number(n_samples, "n_samples"), self._group_positions(group, 1)[0]
+        given = checked_given(given, self._run.sampler.kernel, n_rows)
+        x = predictive.simulate(self._run, n_rows, position, given, generator)
         frame = self._encoding.decode(x)
         return frame if self._encoding.by_name else frame.to_numpy()

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from numpyro.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO, init_to_median
 from numpyro.infer.autoguide import AutoNormal
 
-from bmmjax._numerics.noise import Noise
+from bmmjax._numerics.random_stream import RandomStream
 from bmmjax._runtime.devices import double_precision
 from bmmjax.mixtures import gibbs
 from bmmjax.mixtures.chains import Plan
-from bmmjax.mixtures.draws import Run, diagnose, fills, record, stack
+from bmmjax.mixtures.draws import Run, fills, record, stack
 from bmmjax.mixtures.gibbs import Parameters, Sampler, State
 from bmmjax.mixtures.models import mixture_model
 from bmmjax.mixtures.partition import summarise
@@ -60,7 +60,8 @@ def _svi(model: Any, start: Any, plan: Plan) -> dict[str, NDArray]:
     optimizer = optax.chain(optax.zero_nans(), optax.adam(optax.cosine_decay_schedule(0.03, steps, 0.03)))
     fit_key, draw_key = jax.random.split(jax.random.key(plan.seed))
     result = SVI(model, guide, optimizer, Trace_ELBO()).run(fit_key, steps, progress_bar=bool(plan.progress))
-    draws = Predictive(model, guide=guide, params=result.params, num_samples=plan.n_chains * plan.n_draws)(
+    n_draws = plan.n_chains * plan.n_draws
+    draws = Predictive(model, guide=guide, params=result.params, num_samples=n_draws, return_sites="")(
         draw_key
     )
     return {
@@ -72,52 +73,56 @@ def _svi(model: Any, start: Any, plan: Plan) -> dict[str, NDArray]:
 @functools.partial(jax.jit, static_argnames="sampler")
 def _with_labels(state: State, sites: dict[str, Array], rows: Rows, sampler: Sampler) -> State:
     """`state` at the parameters in `sites`, with labels drawn given them."""
-    kernel, prior, k, _ = sampler
-    key, alternative_key, label_key = jax.random.split(state.key, 3)
-    log_weights = sites["log_weights"]
-    if "alternative_logits" in sites:
-        log_weights = sites["alternative_log_weights"][
-            jax.random.categorical(alternative_key, sites["alternative_logits"])
-        ]
+    kernel, prior, k = sampler.kernel, sampler.prior, sampler.n_components
+    key, label_key = jax.random.split(state.key)
     hyper, atoms, prior_state = ({name: sites[name] for name in part} for part in state.parameters[:3])
-    parameters = Parameters(hyper, atoms, prior_state, log_weights)
+    parameters = Parameters(hyper, atoms, prior_state, sites["log_weights"])
 
     def redraw(index: Array, carry: tuple[Array, Any, Array]) -> tuple[Array, Any, Array]:
-        current = rows._replace(values=carry[1]) if kernel.imputes else rows
+        current = rows._replace(values=carry[1]) if kernel.has_latent else rows
         return gibbs.draw_labels(
-            Noise(jax.random.fold_in(label_key, index)), kernel, parameters, current, carry[0]
+            RandomStream(jax.random.fold_in(label_key, index)), kernel, parameters, current, carry[0]
         )
 
     start = state.partition.labels, state.imputed, state.log_likelihood
-    labels, imputed, value = jax.lax.fori_loop(0, _IMPUTATION_SWEEPS if kernel.imputes else 1, redraw, start)
+    labels, imputed, value = jax.lax.fori_loop(
+        0, _IMPUTATION_SWEEPS if kernel.has_latent else 1, redraw, start
+    )
     partition = summarise(
-        kernel, rows._replace(values=imputed) if kernel.imputes else rows, labels, prior.n_groups, k
+        kernel, rows._replace(values=imputed) if kernel.has_latent else rows, labels, prior.n_groups, k
     )
     return State(key, state.sweeps, parameters, partition, imputed, value)
 
 
 def run_gradient_method(
-    method: str, x: NDArray, groups: NDArray | None, rows: Rows, sampler: Sampler, plan: Plan
+    method: str,
+    x: NDArray,
+    groups: NDArray | None,
+    given: NDArray | None,
+    rows: Rows,
+    sampler: Sampler,
+    plan: Plan,
 ) -> Run:
-    """`rows` are x and `groups` in the sampler's layout."""
+    """`rows` are x, `groups` and `given` in the sampler's layout."""
     model = functools.partial(
-        mixture_model, x, *sampler[:3], groups=groups, cell_variance=rows.variance[:, 0]
+        mixture_model,
+        x,
+        sampler.kernel,
+        sampler.prior,
+        sampler.n_components,
+        groups=groups,
+        given=given,
+        cell_variance=rows.rounding_variance[:, 0],
     )
     start = functools.partial(_starting_value, x=x, generator=np.random.default_rng(plan.seed))
     with double_precision():
         sites = {"nuts": _nuts, "svi": _svi}[method](model, start, plan)
-        state = gibbs.init(jax.random.key(plan.seed + 1), np.zeros(rows.valid.shape, int), rows, sampler)
+        state = sampler.init(jax.random.key(plan.seed + 1), jax.numpy.zeros(rows.valid.shape, int), rows)
         on_device, chains = jax.device_put(rows), [[] for _ in range(plan.n_chains)]  # type: ignore[var-annotated]
         for index in np.ndindex(sites["log_weights"].shape[:2]):
             state = _with_labels(
                 state, {name: values[index] for name, values in sites.items()}, on_device, sampler
             )
-            chains[index[0]].append(record(state, rows.place[: len(x)]))
+            chains[index[0]].append(record(state, rows.position[: len(x)]))
     draws = stack(chains)
-    return Run(
-        sampler,
-        draws,
-        diagnose(draws),
-        plan.n_sweeps,
-        fills(draws.traces()["n_clusters"], sampler),
-    )
+    return Run(sampler, draws, draws.diagnose(), plan.n_sweeps, fills(draws.traces()["n_clusters"], sampler))

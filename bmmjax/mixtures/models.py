@@ -1,12 +1,14 @@
 """The numpyro model, which is the definition of every mixture here."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from jax import Array
-from jax.scipy.special import logsumexp
+from jax.scipy.special import logsumexp, ndtr
 from jax.typing import ArrayLike
 
 from bmmjax.mixtures.classes import OneMixtureAClass
@@ -16,7 +18,7 @@ from bmmjax.mixtures.priors.base import WeightPrior, Weights
 
 
 def as_sites(parameters: Parameters) -> Arrays:
-    """The parameters under the names of the model's deterministic sites."""
+    """The parameters under the names of the model's sites."""
     return (
         parameters.hyper | parameters.atoms | parameters.prior_state | {"log_weights": parameters.log_weights}
     )
@@ -31,32 +33,89 @@ def kernel_for(x: ArrayLike, kernel: Kernel) -> Kernel:
     )
 
 
-def _observe(
-    x: Array, kernel: Kernel, atoms: Arrays, weights: Weights, groups: Array, variance: Array
-) -> Array:
-    """Score the data with the labels and the alternatives summed out. Returns the expected log-weights."""
-    block = Block(jnp.nan_to_num(x.T), ~jnp.isnan(x.T), variance)
-    own_weights = weights.log_weights if weights.log_weights.shape[1] == 1 else weights.log_weights[:, groups]
-    joint = weights.log_probabilities + logsumexp(own_weights + kernel.log_density(atoms, block).T, -1).sum(
-        -1
-    )
-    numpyro.factor("log_likelihood", logsumexp(joint))
-    if len(joint) > 1:
-        numpyro.deterministic("alternative_log_weights", weights.log_weights)
-        numpyro.deterministic("alternative_logits", joint)
-    return logsumexp(jax.nn.log_softmax(joint)[:, None, None] + weights.log_weights, 0)
+def checked_groups(groups: ArrayLike | None, prior: WeightPrior, n_rows: int | None) -> Any:
+    """Each row's group. A group out of range would silently take the weights of the last one."""
+    if groups is None:
+        if prior.n_groups > 1:
+            raise ValueError(f"The prior has {prior.n_groups} groups. Give each row's group as groups=.")
+        return None
+    if np.ndim(groups) != 1 or n_rows not in (None, np.shape(groups)[0]):
+        raise ValueError(f"groups has shape {np.shape(groups)}, but must have one entry per row.")
+    if isinstance(groups, jax.core.Tracer):
+        return groups
+    if not np.isin(groups, range(prior.n_groups)).all():
+        raise ValueError(
+            f"groups must be whole numbers from 0 to {prior.n_groups - 1}, the prior's last group."
+        )
+    return np.asarray(groups, int)
 
 
-def _simulate(kernel: Kernel, atoms: Arrays, weights: Weights, groups: Array) -> Array:
+def checked_given(given: Any, kernel: Kernel, n_rows: int | None) -> Any:
+    """The given values as (rows, `kernel.n_given`), or None for a kernel that takes none."""
+    if given is None and not kernel.n_given:
+        return None
+    is_traced = isinstance(given, jax.core.Tracer)
+    table = given if is_traced else np.asarray(given, float)
+    table = table[:, None] if table.ndim == 1 else table
+    if table.shape[1:] != (kernel.n_given,) or n_rows not in (None, len(table)):
+        raise ValueError(
+            f"{type(kernel).__name__} takes {kernel.n_given} given values for each row, but given is "
+            f"{'None' if given is None else f'of shape {np.shape(given)}'}."
+        )
+    if not is_traced and not (is_finite := np.isfinite(table).all(axis=1)).all():
+        raise ValueError(
+            f"In row {is_finite.argmin()}, given is missing or infinite. Correct or drop the row."
+        )
+    return table
+
+
+def sample_kernel(kernel: Kernel, n_components: int) -> tuple[Arrays, Arrays, set[str]]:
+    """The hyperparameters and the atoms, and the names of the sites that they were sampled from."""
+    with numpyro.handlers.trace() as sites:
+        hyper, atoms = kernel.sample_prior(n_components)
+    return hyper, atoms, set(sites)
+
+
+def record_parameters(parameters: Parameters, sampled: set[str]) -> None:
+    """As deterministic sites, unless a parameter is one of the `sampled` sites itself."""
+    for name, value in as_sites(parameters).items():
+        if name not in sampled:
+            numpyro.deterministic(name, value)
+
+
+def observe_rows(log_likelihoods: Array, name: str = "row") -> None:
+    with numpyro.plate(name, len(log_likelihoods)):
+        numpyro.factor("log_likelihood", log_likelihoods)
+
+
+def _observe(log_densities: Array, weights: Weights, groups: Array | None) -> Array:
+    """Score the rows with the labels and the alternatives summed out. Returns the log-weights of one."""
+    row_weights = weights.log_weights if groups is None else weights.log_weights[:, groups]
+    by_alternative = logsumexp(row_weights + log_densities.T, -1)
+    if len(by_alternative) == 1:
+        observe_rows(by_alternative[0])
+        return weights.log_weights[0]
+    # The alternative ties the rows together, so each row is scored given those before it.
+    joint = weights.log_probabilities[:, None] + jnp.cumsum(by_alternative, 1)
+    observe_rows(jnp.diff(logsumexp(joint, 0), prepend=0.0))
+    # NUTS has no discrete sites, so the alternative is drawn from its posterior through a normal one.
+    level = ndtr(numpyro.sample("alternative_score", dist.Normal()))
+    chosen = (jnp.cumsum(jax.nn.softmax(joint[:, -1]))[:-1] < level).sum()
+    numpyro.deterministic("alternative", chosen)
+    return weights.log_weights[chosen]
+
+
+def _simulate(kernel: Kernel, atoms: Arrays, weights: Weights, groups: Array, given: Array | None) -> Array:
     """Draw labels and data. Returns the log-weights of the alternative that was drawn."""
-    log_weights = weights.log_weights[
-        numpyro.sample("alternative", dist.CategoricalLogits(weights.log_probabilities))
-    ]
-    labels = numpyro.sample("labels", dist.CategoricalLogits(log_weights[groups]).to_event(1))
-    numpyro.deterministic(
-        "x", kernel.simulate(numpyro.prng_key(), {name: a[labels] for name, a in atoms.items()})
-    )
-    return log_weights
+    chosen = 0
+    if len(weights.log_weights) > 1:
+        chosen = numpyro.sample("alternative", dist.CategoricalLogits(weights.log_probabilities))
+    # As a sample site, `labels` would be replaced by those of the training rows in a posterior's draws.
+    labels = jax.random.categorical(numpyro.prng_key(), weights.log_weights[chosen][groups])
+    numpyro.deterministic("labels", labels)
+    chosen_atoms = {name: jnp.asarray(x)[labels] for name, x in atoms.items()}
+    numpyro.deterministic("x", kernel.simulate(numpyro.prng_key(), chosen_atoms, given))
+    return weights.log_weights[chosen]
 
 
 def mixture_model(
@@ -66,22 +125,24 @@ def mixture_model(
     n_components: int = 20,
     *,
     groups: ArrayLike | None = None,
+    given: ArrayLike | None = None,
     cell_variance: ArrayLike = 0.0,
     n_rows: int = 1,
 ) -> None:
     """x_i ~ Σ_k w_k f(x_i | atom_k), with f the `kernel` and w from the `prior`, truncated at `n_components`.
 
-    Given x, the labels are summed out, so that NUTS and SVI run. With `x=None` the model draws the
-    sites `labels` and `x`. The deterministic sites hold the kernel's hyperparameters and atoms, the
-    prior's parameters, and `log_weights` of shape (groups, K).
+    Given x, the labels are summed out, so that NUTS and SVI run, and the site `log_likelihood` has one
+    entry per row. With `x=None` the model draws the sites `labels` and `x`. Further sites hold the
+    kernel's hyperparameters and atoms, the prior's parameters, and `log_weights` of shape (groups, K).
 
     Args:
         x: (rows, columns), with NaN for what is missing. The priors suit standardised numbers.
         groups: each row's group, from 0, for a `HierarchicalDirichletProcess`.
+        given: (rows, `kernel.n_given`), for a kernel that takes given values such as trials.
         cell_variance: the variance v of each column's rounding. It multiplies a normal kernel by
             exp(−½ Σ_j v_j precision_jj), which keeps tied values from collapsing a cluster. Simulation
             ignores it.
-        n_rows: how many rows to simulate, unless `groups` says.
+        n_rows: how many rows to simulate, unless `groups` or `given` says.
 
     >>> from numpyro.infer import Predictive
     >>> from bmmjax.mixtures import DiagonalNormal, DirichletProcess
@@ -92,21 +153,21 @@ def mixture_model(
     Reference: B. Franzolini, "How to leverage Bayesian mixtures for dynamic clustering and
     classification" (2024), equations 1 and 2.
     """
-    if groups is None and prior.n_groups > 1:
-        raise ValueError(f"The prior has {prior.n_groups} groups. Give each row's group as groups=.")
-    group = jnp.zeros(n_rows, int) if groups is None else jnp.asarray(groups)
+    n_observed = None if x is None else np.shape(x)[0]
+    group, table = checked_groups(groups, prior, n_observed), checked_given(given, kernel, n_observed)
+    columns = None if table is None else jnp.asarray(table).T
     with jax.numpy_rank_promotion("allow"):
-        hyper, atoms = kernel.sample_prior(n_components)
+        hyper, atoms, sampled = sample_kernel(kernel, n_components)
         weights = prior.sample_prior(n_components)
         if x is None:
-            log_weights = _simulate(kernel, atoms, weights, group)
+            group = jnp.zeros(n_rows if table is None else len(table), int) if group is None else group
+            log_weights = _simulate(kernel, atoms, weights, group, columns)
         else:
+            kernel, values = kernel_for(x, kernel), jnp.asarray(x, float).T
             variance = jnp.broadcast_to(jnp.asarray(cell_variance, float), kernel.width)[:, None]
-            log_weights = _observe(
-                jnp.asarray(x, float), kernel_for(x, kernel), atoms, weights, group, variance
-            )
-    for name, value in as_sites(Parameters(hyper, atoms, weights.state, log_weights)).items():
-        numpyro.deterministic(name, value)
+            block = Block(jnp.nan_to_num(values), ~jnp.isnan(values), variance, columns)
+            log_weights = _observe(kernel.log_density(atoms, block), weights, group)
+    record_parameters(Parameters(hyper, atoms, weights.state, log_weights), sampled)
 
 
 def classifier_model(
@@ -120,10 +181,10 @@ def classifier_model(
 ) -> None:
     """y_i ~ Categorical(π), π ~ Dirichlet(1, ..., 1), and x_i | y_i = c ~ Σ_h w_ch f(x_i | atom_ch).
 
-    Each class has `n_components` atoms of its own. The kernel's hyperparameters and the concentration
+    Each class has `n_components` separate atoms. The kernel's hyperparameters and the concentration
     are shared. y holds classes from 0, and −1 where a class is unknown, which is then summed out. The
     deterministic site `class_probabilities` is Bayes' rule for every row, as (rows, classes). The other
-    sites, x and `cell_variance` (here also one a cell) are as in `mixture_model`.
+    sites, x and `cell_variance` (here also one per value) are as in `mixture_model`.
 
     >>> from numpyro.infer import Predictive
     >>> from bmmjax.mixtures import DiagonalNormal
@@ -138,15 +199,14 @@ def classifier_model(
     """
     kernel, values, known = kernel_for(x, kernel), jnp.asarray(x, float), jnp.asarray(y)[:, None]
     with jax.numpy_rank_promotion("allow"):
-        hyper, atoms = kernel.sample_prior(prior.n_groups * n_components)
+        hyper, atoms, sampled = sample_kernel(kernel, prior.n_groups * n_components)
         state, (log_weights,), _ = prior.sample_prior(n_components)
         shares = numpyro.sample("class_shares", dist.Dirichlet(jnp.ones(prior.n_groups)))
         variance = jnp.broadcast_to(jnp.asarray(cell_variance, float), values.shape)
         block = Block(jnp.nan_to_num(values.T), ~jnp.isnan(values.T), variance.T)
-        terms = kernel.log_density(atoms, block).T.reshape(-1, *log_weights.shape) + log_weights
-        joint = jnp.log(shares) + logsumexp(terms, -1)
+        by_atom = kernel.log_density(atoms, block).T.reshape(-1, *log_weights.shape) + log_weights
+        joint = jnp.log(shares) + logsumexp(by_atom, -1)
         is_possible = (known < 0) | (known == jnp.arange(prior.n_groups))
-    numpyro.factor("log_likelihood", logsumexp(joint, -1, where=is_possible).sum())
+    observe_rows(logsumexp(joint, -1, where=is_possible))
     numpyro.deterministic("class_probabilities", jax.nn.softmax(joint))
-    for name, value in as_sites(Parameters(hyper, atoms, state, log_weights)).items():
-        numpyro.deterministic(name, value)
+    record_parameters(Parameters(hyper, atoms, state, log_weights), sampled)

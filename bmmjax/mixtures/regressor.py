@@ -1,6 +1,6 @@
 """Regression as the conditional distribution of a joint mixture."""
 
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -15,11 +15,15 @@ from bmmjax._runtime.options import proportion
 from bmmjax._runtime.wording import counted
 from bmmjax._tables import two_valued
 from bmmjax._tables.distributed import all_rows, representatives
-from bmmjax._tables.encoding import as_frame, learn_encoding
+from bmmjax._tables.encoding import as_frame
 from bmmjax._tables.row_labels import check_same_order, row_namer
 from bmmjax.betabinom import count_checks as checks
-from bmmjax.mixtures import predictive
+from bmmjax.mixtures import ConjugateKernel, Kernel, options, predictive
 from bmmjax.mixtures.base_estimator import MixtureEstimator
+from bmmjax.mixtures.predictive import NewRows
+
+if TYPE_CHECKING:
+    import xarray
 
 _TARGET = "<y>"
 _DRAWS_SUMMARISED = 100
@@ -37,6 +41,12 @@ def _target(X: Any, y: Any, n_rows: int) -> NDArray:
     return values
 
 
+def _can_regress(kernel: Any) -> bool:
+    if not isinstance(kernel, Kernel):
+        return kernel != "known variance"
+    return kernel.is_conjugate and type(kernel.factors[0]).conditional is not ConjugateKernel.conditional  # type: ignore[attr-defined]
+
+
 @on_device
 class DPMixtureRegressor(RegressorMixin, MixtureEstimator):
     """The distribution of a number y given X, from a Dirichlet-process mixture of (y, X).
@@ -45,7 +55,7 @@ class DPMixtureRegressor(RegressorMixin, MixtureEstimator):
 
     Each cluster is a linear regression, and a row weighs the clusters by how well they explain its x. The
     result can bend, change its spread and have several modes. X may have categories and missing values.
-    The options are those of `DPMixture`.
+    The options are those of `DPMixture`. A kernel object takes y as its first column.
 
     >>> x = np.linspace(-3, 3, 120)
     >>> model = DPMixtureRegressor().fit(x, np.abs(x) + np.random.default_rng(0).normal(0, 0.1, 120))
@@ -54,8 +64,8 @@ class DPMixtureRegressor(RegressorMixin, MixtureEstimator):
     """
 
     def fit(self, X: Any, y: Any, *, groups: Any = None) -> Self:
-        if self.kernel == "known variance":
-            raise ValueError("kernel is 'known variance', which cannot regress. Use 'full' or 'diagonal'.")
+        if not _can_regress(self.kernel):
+            raise ValueError(f"kernel is {self.kernel!r}, which cannot regress. Use 'full' or 'diagonal'.")
         check_same_order(X, groups, ("X", "groups"))
         frame = as_frame(X)
         # The target goes first, which is the column that a kernel's conditional is about.
@@ -66,7 +76,7 @@ class DPMixtureRegressor(RegressorMixin, MixtureEstimator):
                 f"y is constant in its {counted(len(frame), 'sample')}, so there is nothing to predict. "
                 "Give rows whose y differ."
             )
-        encoding = learn_encoding(sample, isinstance(X, pd.DataFrame), _TARGET)
+        encoding = options.encoding_for(self.kernel, sample, isinstance(X, pd.DataFrame), _TARGET)
         x = self._sample_posterior(frame, encoding, groups)
         self._record_columns(frame.columns[1:])
         labels = partitions.point_estimate(self._run.draws.flat(_DRAWS_SUMMARISED).labels)
@@ -83,7 +93,9 @@ class DPMixtureRegressor(RegressorMixin, MixtureEstimator):
         return self._clusters.copy()
 
     def _means(self, x: NDArray, positions: NDArray) -> NDArray:
-        return predictive.average(self._run.sampler.kernel, self._terms, None, x, positions)[1][:, 0]
+        return predictive.average(
+            self._run.sampler.kernel, self._mixture.components, None, NewRows(x, positions)
+        )[1][:, 0]
 
     def _encode(self, X: Any, groups: Any) -> tuple[NDArray, NDArray, NDArray]:
         """The encoded rows without y, their groups' positions, and how far each row's standardised y is
@@ -115,16 +127,28 @@ class DPMixtureRegressor(RegressorMixin, MixtureEstimator):
         """Quantiles of y given each row, as (rows, quantiles)."""
         levels = [proportion(level, "a quantile") for level in np.ravel(quantiles).tolist()]
         x, positions, shift = self._encode(X, groups)
-        scores = predictive.conditional_quantiles(self._run.sampler.kernel, self._terms, levels, x, positions)
+        scores = predictive.conditional_quantiles(
+            self._run.sampler.kernel, self._mixture.components, levels, NewRows(x, positions)
+        )
         return self._in_units(scores + shift[:, None])
+
+    def _with_target(self, X: Any, y: Any, groups: Any) -> tuple[NewRows, NewRows]:
+        """The encoded rows with y, and without it."""
+        x, positions, shift = self._encode(X, groups)
+        scores = self._encoding.encode(pd.DataFrame({_TARGET: _target(X, y, len(x))}))[:, 0]
+        return NewRows(np.c_[scores - shift, x[:, 1:]], positions), NewRows(x, positions)
 
     def log_density(self, X: Any, y: Any, *, groups: Any = None) -> NDArray:
         """ln p(y | x) for each row, in the units of y."""
-        x, positions, shift = self._encode(X, groups)
-        scores = self._encoding.encode(pd.DataFrame({_TARGET: _target(X, y, len(x))}))[:, 0]
-        kernel, no_values = self._run.sampler.kernel, np.empty((len(self._terms.draw), 0))
         joint, marginal = (
-            predictive.average(kernel, self._terms, no_values, rows, positions)[0]
-            for rows in (np.c_[scores - shift, x[:, 1:]], x)
+            predictive.log_densities(self._run.sampler.kernel, self._mixture.components, new)
+            for new in self._with_target(X, y, groups)
         )
         return joint - marginal - np.log(self._encoding.scale[0])
+
+    def to_arviz(self, X: Any, y: Any, *, groups: Any = None) -> "xarray.DataTree":
+        """`posterior_`, with ln p(y | x) of each training row under each draw, for `az.loo`."""
+        both = self._with_target(X, y, groups)
+        self._check_training_rows(len(both[0].x))
+        joint, marginal = (predictive.over_draws(self._run, self._run.draws.flat(), new) for new in both)
+        return self._for_arviz(joint - marginal - np.log(self._encoding.scale[0]), as_frame(X).index, "row")

@@ -1,10 +1,12 @@
-"""What the estimators that run chains share: their traces, and the verdict on convergence."""
+"""What the estimators that run chains share: their traces, the verdict on convergence, and WAIC."""
 
 import warnings
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import logsumexp
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
@@ -24,13 +26,24 @@ def _trouble(run: Run, can_grow: bool) -> str | None:
         )
     if run.diagnostics.converged:
         return None
-    r_hat, within, between = run.diagnostics
-    worst = max(r_hat, key=r_hat.__getitem__)
+    failures = "; ".join(run.diagnostics.failed_tests())
     return (
-        f"The chains still disagree after {run.sweeps:,} sweeps: R-hat is {r_hat[worst]:.2f} for {worst}, "
-        f"and partitions agree at {between:.2f} between chains against {within:.2f} within. Densities and "
-        "predictions average over the chains, but the clusters may be one of several answers. Raise "
-        "max_sweeps, or use fewer columns."
+        f"The chains still disagree after {run.sweeps:,} sweeps: {failures}. "
+        "Densities and predictions average over the chains, but the clusters may be one of several answers. "
+        "Raise max_sweeps, or use fewer columns."
+    )
+
+
+def pointwise_waic(log_densities: NDArray) -> tuple[NDArray, NDArray]:
+    """From (draws, cases): each case's log of its mean density, and the variance of its log-density."""
+    return logsumexp(log_densities, axis=0) - np.log(len(log_densities)), log_densities.var(axis=0, ddof=1)
+
+
+def waic_table(fit: NDArray, penalty: NDArray) -> pd.Series:
+    elpd = fit - penalty
+    error = np.sqrt(len(elpd) * elpd.var())
+    return pd.Series(
+        {"waic": -2 * elpd.sum(), "elpd": elpd.sum(), "standard_error": error, "p_waic": penalty.sum()}
     )
 
 
@@ -61,8 +74,32 @@ class SampledEstimator(TableEstimator):
 
     @property
     def diagnostics_(self) -> pd.Series:
-        """Split R-hat of each trace, and the adjusted Rand index of draws within and between chains."""
+        """Each trace's R-hat and effective sample size, and how well the chains' partitions agree."""
         check_is_fitted(self)
-        r_hat, within, between = self._run.diagnostics
-        values = {f"r_hat_{name}": value for name, value in r_hat.items()}
-        return pd.Series(values | {"agreement_within_chains": within, "agreement_between_chains": between})
+        found, values = self._run.diagnostics, dict[str, float]()
+        for name in found.r_hat:
+            values |= {f"r_hat_{name}": found.r_hat[name], f"ess_{name}": found.effective_size[name]}
+        values |= {
+            "agreement_within_chains": found.within_chains,
+            "agreement_between_chains": found.between_chains,
+        }
+        return pd.Series(values)
+
+    def _for_arviz(self, log_likelihood: NDArray, cases: pd.Index, dimension: str) -> "xarray.DataTree":
+        """`log_likelihood` is (draws, cases), for draws that are evenly `spaced`."""
+        import xarray
+
+        # ArviZ wants chains of one length.
+        chain, draw = np.divmod(self._run.draws.spaced(len(log_likelihood)), self.posterior_.sizes["draw"])
+        length = np.bincount(chain).min()
+        kept = np.searchsorted(chain, np.unique(chain))[:, None] + np.arange(length)
+        axes, coordinates = ("chain", "draw"), {"chain": np.unique(chain), "draw": np.arange(length)}
+        traces = {name: (axes, x[chain[kept], draw[kept]]) for name, x in self._run.draws.traces().items()}
+        pointwise = {"x": ((*axes, dimension), log_likelihood[kept])}
+        groups = {
+            "posterior": xarray.Dataset(traces, coordinates),
+            "log_likelihood": xarray.Dataset(
+                pointwise, coordinates | {dimension: cases.to_flat_index().to_numpy()}
+            ),
+        }
+        return xarray.DataTree.from_dict(groups)

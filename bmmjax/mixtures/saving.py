@@ -16,12 +16,12 @@ from bmmjax._persistence.values import UnknownContentError
 from bmmjax._tables.encoding import Encoding
 from bmmjax._tables.saving import encoding_from_format_1, read_encoding, write_encoding
 from bmmjax.mixtures.base_estimator import MixtureEstimator
-from bmmjax.mixtures.draws import Draws, Run, diagnose
+from bmmjax.mixtures.components import predictive_mixture
+from bmmjax.mixtures.draws import Draws, Run
 from bmmjax.mixtures.estimator import DPMixture
 from bmmjax.mixtures.gibbs import Parameters, Sampler
 from bmmjax.mixtures.regressor import DPMixtureRegressor
 from bmmjax.mixtures.sampled_estimator import SampledEstimator
-from bmmjax.mixtures.terms import make_terms, thinned
 
 # The settings and arrays of kernels and priors are stored under their names in the code, apart from
 # these. To rename one in the code, list its new name here beside the stored one.
@@ -71,14 +71,8 @@ KERNELS_AND_PRIORS = {
 }
 
 
-def _factors(kernel: mixtures.Kernel) -> list[mixtures.Kernel]:
-    if isinstance(kernel, mixtures.Product):
-        return [factor for part in kernel.parts for factor in _factors(part)]
-    return [kernel]
-
-
 def check_kernel(kernel: mixtures.Kernel, encoding: Encoding) -> None:
-    factors = _factors(kernel)
+    factors = kernel.factors
     check_size("the columns", sum(abs(factor.width) for factor in factors), len(encoding.used))
     levels = [count for factor in factors for count in getattr(factor, "levels", ())]
     check_size("the levels", levels, [len(known) for known in encoding.levels.values()])
@@ -121,7 +115,7 @@ def read_chains(model: SampledEstimator, state: State, encoding: Encoding, sampl
         parameters, stored["statistics"], stored["counts"], stored["labels"], stored["log_likelihood"]
     )
     sampler = sampler_class(state["kernel"], state["prior"], n_components=draws.counts.shape[-1])
-    model._run = Run(sampler, draws, diagnose(draws), state["n_sweeps"], state["truncation_filled"])
+    model._run = Run(sampler, draws, draws.diagnose(), state["n_sweeps"], state["truncation_filled"])
     model.n_components_, model.n_iter_ = sampler.n_components, state["n_sweeps"]
     model.converged_ = state["converged"]
 
@@ -142,8 +136,8 @@ def _read_shared(model: MixtureEstimator, state: State) -> None:
     read_chains(model, state["chains"], model._encoding, Sampler)
     run = model._run
     check_size("the groups", run.sampler.prior.n_groups, run.draws.counts.shape[-2])
-    check_size("the statistics", run.sampler.kernel.n_features, run.draws.statistics.shape[-1])
-    model._terms = make_terms(run, thinned(run))
+    check_size("the statistics", run.sampler.kernel.n_statistics, run.draws.statistics.shape[-1])
+    model._mixture = predictive_mixture(run)
 
 
 def _write_clustering(model: DPMixture) -> State:

@@ -115,15 +115,13 @@ def test_the_fitter_and_the_sweeps_lower_for_cuda_without_the_hosts_help():
     with double_precision():
         table, plan = np.repeat(pack(descent.layout(None, 5)), 64, axis=0), np.zeros(5 + 3 * 64, int)
         programs = [export(descent.descend)(table, plan, np.zeros((100, 3)), None, 5)]
-        for steps, prior, data, mask in (
-            (gibbs, mixtures.DirichletProcess(), rows.make_rows(x), "valid"),
-            (panel_gibbs, dynamic.Telescopic(), make_panel(x.reshape(-1, 3, 2)), "present"),
+        for kind, prior, data, mask in (
+            (gibbs.Sampler, mixtures.DirichletProcess(), rows.make_rows(x), "valid"),
+            (panel_gibbs.PanelSampler, dynamic.Telescopic(), make_panel(x.reshape(-1, 3, 2)), "present"),
         ):
-            sampler, labels = steps.Sampler(kernel, prior, 4), getattr(data, mask).astype(int)
-            state = jax.eval_shape(
-                functools.partial(steps.init, sampler=sampler), jax.random.key(0), labels, data
-            )
-            programs.append(export(steps.advance)(state, data, 1, 0, sampler))
+            sampler, labels = kind(kernel, prior, 4), getattr(data, mask).astype(int)
+            state = jax.eval_shape(sampler.init, jax.random.key(0), labels, data)
+            programs.append(export(jax.jit(sampler.advance))(state, data, 1, 0))
     for program in programs:
         assert "stablehlo.while" in program.mlir_module()
         assert not re.search("lapack|callback", program.mlir_module())
@@ -181,4 +179,4 @@ def test_subjects_keep_their_places_in_the_blocks_of_several_devices(monkeypatch
     x = np.arange(2.0 * n_subjects).reshape(n_subjects, 2, 1)
     panel = make_panel(x)
     assert len(panel.valid) % 3 == 0
-    np.testing.assert_array_equal(panel.values[:, 1, 0].ravel()[panel.place[:n_subjects]], x[:, 1, 0])
+    np.testing.assert_array_equal(panel.values[:, 1, 0].ravel()[panel.position[:n_subjects]], x[:, 1, 0])

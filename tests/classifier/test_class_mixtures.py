@@ -10,7 +10,7 @@ from scipy import stats
 from bmmjax import mixtures
 from bmmjax._runtime.devices import double_precision
 from bmmjax.classifier.class_mixtures import Schedule, fit_class_mixtures
-from bmmjax.mixtures.gibbs import Sampler
+from bmmjax.mixtures.classes import ClassSampler
 from bmmjax.mixtures.kernels.base import Block
 
 
@@ -40,10 +40,12 @@ def test_predictive_and_left_out_densities_match_scipy(missing):
     x[0] = np.nan if missing else x[0]
     with double_precision():
         hyper = jax.tree.map(np.array, kernel.initial_hyper())
-        statistics = np.eye(3)[labels].T @ np.array(kernel.features(block_of(whole))).T
+        statistics = np.eye(3)[labels].T @ np.array(kernel.row_statistics(block_of(whole))).T
         block = block_of(x) if missing else block_of(x)._replace(observed=np.ones((5, 1), bool))
         block = jax.device_put(block)
-        new = jax.jit(kernel.log_predictive)(jax.jit(kernel.predictive)(statistics, hyper, block), block)
+        new = jax.jit(kernel.log_predictive)(
+            jax.jit(kernel.predictive)({}, statistics, hyper, block.observed), block
+        )
         left_out = jax.jit(kernel.log_left_out)(statistics, hyper, block, labels)
     expected = [[marginal_density(row, *student(whole[labels == k], hyper)) for row in x] for k in range(3)]
     np.testing.assert_allclose(new, expected, atol=1e-9)
@@ -60,9 +62,9 @@ def test_the_first_column_given_any_others_is_a_ratio_of_scipys_densities():
     x = np.where(generator.random(whole.shape) < [1, 0.4, 0.4, 0.4, 1], np.nan, whole)
     with double_precision():
         hyper, block = jax.tree.map(np.array, kernel.initial_hyper()), jax.device_put(block_of(x))
-        statistics = np.array(kernel.features(block_of(whole))).sum(axis=1)[None]
-        location, scale, df = jax.jit(kernel.conditional)(
-            jax.jit(kernel.predictive)(statistics, hyper, block), block
+        statistics = np.array(kernel.row_statistics(block_of(whole))).sum(axis=1)[None]
+        location, scale, df, _ = jax.jit(kernel.conditional)(
+            jax.jit(kernel.predictive)({}, statistics, hyper, block.observed), block
         )
     law = student(whole, hyper)
     for y in (-3, 0.5, 8):
@@ -78,7 +80,7 @@ def test_leaving_out_is_a_ratio_of_marginal_likelihoods_for_independent_columns(
     labels = np.arange(12) % 2
     with double_precision():
         block, hyper = jax.device_put(block_of(x)), kernel.initial_hyper()
-        features = kernel.features(block).T
+        features = kernel.row_statistics(block).T
         statistics = np.eye(2)[labels].T @ features
         got = jax.jit(kernel.log_left_out)(statistics, hyper, block, labels)
         marginal = jax.jit(kernel.log_marginal)
@@ -100,7 +102,7 @@ def evidence(rows):
 
 
 def fit(kernel, n_sweeps):
-    sampler = Sampler(kernel, mixtures.OneMixtureAClass(1.5, classes=2), 3, False)
+    sampler = ClassSampler(kernel, mixtures.OneMixtureAClass(1.5, classes=2), 3)
     schedule, generator = Schedule(n_sweeps, n_sweeps // 4), np.random.default_rng(0)
     return fit_class_mixtures(X, Y, 0.0, X, sampler, schedule, generator, lambda _: None)
 

@@ -8,6 +8,7 @@ import pytest
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import adjusted_rand_score
+from with_arviz import loo
 
 from bmmjax import DynamicClustering
 from bmmjax.dynamic.waves import bin_times
@@ -120,6 +121,7 @@ def test_new_subjects_get_paths_and_their_missed_visits(model):
 def test_waic_estimates_the_density_of_new_subjects(model, frame):
     normal, split = -0.5 * np.log(2 * np.pi * np.e * 100), -0.66 - 0.64 * 74 / 120
     assert model.waic(frame)["elpd"] == pytest.approx(len(frame) * normal + 120 * split, abs=55)
+    assert loo(model.to_arviz(frame))[0] == pytest.approx(model.waic(frame)["elpd"], abs=5)
     assert model.score(long(simulate(1))) == pytest.approx(5 * normal + split, abs=0.6)
     with pytest.raises(ValueError, match="training panel"):
         model.waic(frame[1:])

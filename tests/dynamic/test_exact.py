@@ -39,23 +39,23 @@ def likelihood(x, partition):
 def exact_posterior(x, independent):
     steps = np.array([prior_after(0 * before if independent else before) for before in PARTITIONS])
     np.testing.assert_allclose(steps.sum(axis=1), 1)
-    fits = [[likelihood(own, partition) for partition in PARTITIONS] for own in x.T]
+    fits = [[likelihood(value, partition) for partition in PARTITIONS] for value in x.T]
     joint = np.einsum("a,ab,bc,a,b,c->abc", steps[0], steps, steps, *fits)
     return joint / joint.sum()
 
 
 def sampled_posterior(x, independent, split_merge, sweeps):
-    sampler = gibbs.Sampler(
+    sampler = gibbs.PanelSampler(
         KnownVarianceNormal(1, 0.2), Telescopic(GAMMA, ALPHA, independent), K, split_merge
     )
     with double_precision():
         panel = jax.device_put(make_panel(x[..., None]))
 
         def step(state, _):
-            state = gibbs.sweep(state, panel, 0, sampler)
+            state = sampler.sweep(state, panel, 0)
             return state, state.partition.labels[0, :, :4]
 
-        start = gibbs.init(jax.random.key(0), np.zeros(panel.present.shape, int), panel, sampler)
+        start = sampler.init(jax.random.key(0), np.zeros(panel.present.shape, int), panel)
         run = jax.jit(
             lambda state: jax.lax.scan(step, state, length=sweeps), compiler_options=SHORT_LOOP_OPTIONS
         )
@@ -82,7 +82,7 @@ def test_a_panel_with_gaps(split_merge):
 
 @pytest.mark.slow
 def test_split_merge_is_exact_without_the_paths(monkeypatch):
-    def keep_labels(noise, kernel, parameters, panel, labels):
+    def keep_labels(stream, kernel, parameters, panel, labels):
         return labels, jax.numpy.zeros(())
 
     monkeypatch.setattr(gibbs, "draw_labels", keep_labels)

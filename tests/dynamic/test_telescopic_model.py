@@ -11,7 +11,7 @@ from numpyro.infer import MCMC, NUTS, Predictive
 from scipy import stats
 
 from bmmjax import mixtures
-from bmmjax._numerics.noise import Noise
+from bmmjax._numerics.random_stream import RandomStream
 from bmmjax._runtime.compilation import SHORT_LOOP_OPTIONS
 from bmmjax._runtime.devices import double_precision
 from bmmjax.dynamic import Gibbs, Telescopic, gibbs, paths, telescopic_model
@@ -74,25 +74,27 @@ def test_geweke(name):
     """
     pattern = with_gaps(np.zeros((SUBJECTS, TIMES, KERNELS[name].width)))
     kernel, panel = KERNELS[name].for_data(visits_made(pattern)), jax.device_put(make_panel(pattern))
-    sampler = gibbs.Sampler(kernel, Telescopic(), K)
+    sampler = gibbs.PanelSampler(kernel, Telescopic(), K)
     forward = Predictive(telescopic_model, num_samples=20_000, parallel=True)
     size = {"n_subjects": panel.valid.size, "n_times": TIMES}
     draws = jax.jit(lambda key: forward(key, None, kernel, sampler.prior, K, **size))(jax.random.key(0))
 
     def step(state, key):
-        labels, atoms, noise = state.partition.labels, state.parameters.atoms, Noise(key)
+        labels, atoms, stream = state.partition.labels, state.parameters.atoms, RandomStream(key)
         times = np.repeat(np.arange(TIMES), labels.shape[-1])
-        x = kernel.simulate(noise.key(), {name: atom[times, labels.ravel()] for name, atom in atoms.items()})
+        x = kernel.simulate(
+            stream.key(), {name: atom[times, labels.ravel()] for name, atom in atoms.items()}, None
+        )
         fresh = panel._replace(
             values=kernel.with_latent(x.reshape(1, TIMES, -1, kernel.width).swapaxes(2, 3))
         )
-        state = state._replace(imputed=gibbs.impute(noise, kernel, atoms, fresh, labels, labels))
-        state = gibbs.sweep(state, panel, 0, sampler)
+        state = state._replace(imputed=gibbs.impute(stream, kernel, atoms, fresh, labels, labels))
+        state = sampler.sweep(state, panel, 0)
         return state, watched(as_sites(state.parameters) | {"labels": state.partition.labels[0].T})
 
     def chain(start):
         key, sites = start
-        state = gibbs.init(key, sites["labels"].T[None], panel, sampler)
+        state = sampler.init(key, sites["labels"].T[None], panel)
         named = ({name: sites[name] for name in part} for part in state.parameters[:3])
         state = state._replace(sweeps=state.sweeps + 1, parameters=Parameters(*named, sites["log_weights"]))
         return jax.lax.scan(step, state, jax.random.split(jax.random.fold_in(key, 7), 25))[1]
@@ -117,12 +119,14 @@ def test_the_model_and_the_sampler_sum_every_path():
     def run(key):
         trace = handlers.trace(handlers.seed(telescopic_model, key)).get_trace(x, kernel, Telescopic(), K)
         sites, panel = {name: site["value"] for name, site in trace.items()}, jax.device_put(make_panel(x))
-        sampler = gibbs.Sampler(kernel.for_data(visits_made(x)), Telescopic(), K)
-        state = gibbs.init(key, np.zeros(panel.present.shape, int), panel, sampler)
+        sampler = gibbs.PanelSampler(kernel.for_data(visits_made(x)), Telescopic(), K)
+        state = sampler.init(key, np.zeros(panel.present.shape, int), panel)
         atoms = {name: sites[name] for name in state.parameters.atoms}
         parameters = state.parameters._replace(atoms=atoms, log_weights=sites["log_weights"])
-        own = gibbs.draw_labels(Noise(key), sampler.kernel, parameters, panel, state.partition.labels)[1]
-        return parameters, trace["log_likelihood"]["fn"].log_factor, own
+        value = gibbs.draw_labels(
+            RandomStream(key), sampler.kernel, parameters, panel, state.partition.labels
+        )[1]
+        return parameters, trace["log_likelihood"]["fn"].log_factor.sum(), value
 
     (_, atoms, _, log_weights), *totals = jax.device_get(run(jax.random.key(3)))
     scores = np.nansum(stats.norm.logpdf(x[:, :, None], atoms["mean"], atoms["precision"] ** -0.5), axis=-1)
@@ -132,7 +136,7 @@ def test_the_model_and_the_sampler_sum_every_path():
     )
     np.testing.assert_allclose(totals, np.log(joint.sum(axis=1)).sum(), rtol=1e-10)
 
-    filtered, _ = paths.forward(log_weights, lambda own: own, np.moveaxis(scores, 0, -1), SUBJECTS)
+    filtered, _ = paths.forward(log_weights, lambda value: value, np.moveaxis(scores, 0, -1), SUBJECTS)
     marginals = np.einsum("sp,ptk->tks", joint / joint.sum(axis=1, keepdims=True), np.eye(K)[every])
     np.testing.assert_allclose(paths.smooth(log_weights, filtered), marginals, atol=1e-10)
 
@@ -140,9 +144,9 @@ def test_the_model_and_the_sampler_sum_every_path():
 def test_the_program_does_not_grow_with_the_times():
     def length(n_times):
         panel = make_panel(np.zeros((200, n_times, 1)))
-        sampler = gibbs.Sampler(mixtures.KnownVarianceNormal(1), Telescopic(), K)
-        state = jax.eval_shape(lambda: gibbs.init(jax.random.key(0), panel.present * 0, panel, sampler))
-        return gibbs.advance.lower(state, panel, 1, 0, sampler).as_text().count("\n")
+        sampler = gibbs.PanelSampler(mixtures.KnownVarianceNormal(1), Telescopic(), K)
+        state = jax.eval_shape(lambda: sampler.init(jax.random.key(0), panel.present * 0, panel))
+        return jax.jit(sampler.advance).lower(state, panel, 1, 0).as_text().count("\n")
 
     assert length(4000) < 1.1 * length(400)
 

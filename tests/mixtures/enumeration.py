@@ -11,7 +11,7 @@ from scipy import special, stats
 def frozen(kernel):
     """`kernel` with its hyperparameters held at their initial values."""
     held = type(
-        "Frozen", (type(kernel),), {"update_hyper": lambda self, noise, hyper, atoms, occupied: hyper}
+        "Frozen", (type(kernel),), {"update_hyper": lambda self, stream, hyper, atoms, occupied: hyper}
     )
     return held(**{field.name: getattr(kernel, field.name) for field in dataclasses.fields(kernel)})
 

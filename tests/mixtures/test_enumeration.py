@@ -7,7 +7,7 @@ import pytest
 from scipy import special, stats
 
 from bmmjax import mixtures
-from bmmjax._numerics.noise import Noise
+from bmmjax._numerics.random_stream import RandomStream
 from bmmjax._runtime.devices import double_precision
 from bmmjax.mixtures import gibbs
 from bmmjax.mixtures.rows import make_rows
@@ -32,15 +32,15 @@ def known_marginal(x):
     return stats.multivariate_normal(cov=0.2 * np.eye(len(x)) + 1).logpdf(x[:, 0])
 
 
-def label_draws(x, sampler, groups=NO_GROUPS, cell_variance=0.0, sweeps=40_000):
+def label_draws(x, sampler, groups=NO_GROUPS, cell_variance=0.0, given=None, sweeps=40_000):
     with double_precision():
-        rows = jax.device_put(make_rows(x, groups, cell_variance))
+        rows = jax.device_put(make_rows(x, groups, cell_variance, given))
 
         def step(state, _):
-            state = gibbs.sweep(state, rows, 0, sampler)
-            return state, state.partition.labels.ravel()[rows.place[: len(x)]]
+            state = sampler.sweep(state, rows, 0)
+            return state, state.partition.labels.ravel()[rows.position[: len(x)]]
 
-        start = gibbs.init(jax.random.key(0), np.zeros(rows.valid.shape, int), rows, sampler)
+        start = sampler.init(jax.random.key(0), np.zeros(rows.valid.shape, int), rows)
         return np.array(jax.lax.scan(step, start, length=sweeps)[1])[100:]
 
 
@@ -64,7 +64,7 @@ def test_every_prior(name, split_merge):
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "size"), [("dirichlet process", 5), ("hierarchical", 4)])
 def test_split_merge_is_exact_without_the_label_draw(name, size, monkeypatch):
-    def keep_labels(noise, kernel, parameters, rows, labels):
+    def keep_labels(stream, kernel, parameters, rows, labels):
         return labels, None, jax.numpy.zeros(())
 
     monkeypatch.setattr(gibbs, "draw_labels", keep_labels)
@@ -136,6 +136,8 @@ def test_the_weak_limit_approaches_the_dirichlet_process():
 def test_gamma_draws(shape):
     with double_precision():
         draws = np.array(
-            jax.jit(lambda key, a: Noise(key).log_gamma(a))(jax.random.key(0), np.full(20_000, float(shape)))
+            jax.jit(lambda key, a: RandomStream(key).log_gamma(a))(
+                jax.random.key(0), np.full(20_000, float(shape))
+            )
         )
     assert stats.kstest(draws, stats.loggamma(shape).cdf).pvalue > 0.001

@@ -7,8 +7,9 @@ from scipy import integrate, stats
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
+from with_arviz import arviz, loo
 
-from bmmjax import DPMixture
+from bmmjax import DPMixture, UnseenValueWarning
 
 pytestmark = pytest.mark.filterwarnings("ignore:The chains still disagree")
 TRUTH = np.repeat([0, 1], [150, 90])
@@ -75,6 +76,15 @@ def test_waic_counts_the_parameters(model):
     assert waic.elpd == pytest.approx(model.score_samples(X).sum() - waic.p_waic, abs=1)
 
 
+def test_arviz_agrees_with_the_diagnostics_and_with_waic(model):
+    for name, trace in model.posterior_.items():
+        assert model.diagnostics_[f"r_hat_{name}"] == pytest.approx(arviz.rhat(trace.to_numpy()))
+        assert model.diagnostics_[f"ess_{name}"] == pytest.approx(arviz.ess(trace.to_numpy()))
+    tree = model.to_arviz(X)
+    assert tree["log_likelihood"].sizes == {"chain": 4, "draw": 250, "row": 240}
+    np.testing.assert_allclose(loo(tree), model.waic(X)[["elpd", "p_waic"]], atol=1.5)
+
+
 def test_units_and_pickling_change_nothing(model):
     scaled = clone(model).fit(X * [1e7, 1] + [0, -3e4])
     np.testing.assert_allclose(scaled.probabilities_, model.probabilities_, atol=0.02)
@@ -118,10 +128,11 @@ def test_a_mixed_frame_with_unseen_categories_and_other_column_order():
     assert fitted.labels_.tolist() == TRUTH.tolist()
     assert fitted.summary()["kind mode"].tolist() == ["a", "b"]
     new = pd.DataFrame({"extra": 1, "x": [9.0, 9.0, np.nan, np.nan], "kind": ["unseen", None, "a", "b"]})
-    scores = fitted.score_samples(new)
+    with pytest.warns(UnseenValueWarning):
+        scores, labels = fitted.score_samples(new), fitted.predict(new)
     assert scores[0] == scores[1]
     np.testing.assert_allclose(np.exp(scores[2:]), [0.625, 0.375], atol=0.02)
-    assert fitted.predict(new).tolist() == [1, 1, 0, 1]
+    assert labels.tolist() == [1, 1, 0, 1]
     assert list(fitted.sample(2).columns) == ["kind", "x"]
     with pytest.raises(ValueError, match="no column 'kind'"):
         fitted.predict(new[["x"]])

@@ -9,7 +9,7 @@ from numpyro.infer import MCMC, Predictive
 from scipy import special, stats
 
 from bmmjax import mixtures
-from bmmjax._numerics.noise import Noise
+from bmmjax._numerics.random_stream import RandomStream
 from bmmjax._runtime.devices import double_precision
 from bmmjax.mixtures import gibbs, mixture_model
 from bmmjax.mixtures.models import as_sites
@@ -72,12 +72,12 @@ def test_geweke(name):
     )
 
     def step(carry, key):
-        state = gibbs.sweep(carry[0], rows._replace(values=carry[1]), 0, sampler)
+        state = sampler.sweep(carry[0], rows._replace(values=carry[1]), 0)
         labels = state.partition.labels[0]
-        x = kernel.simulate(key, {name: atom[labels] for name, atom in state.parameters.atoms.items()})
+        x = kernel.simulate(key, {name: atom[labels] for name, atom in state.parameters.atoms.items()}, None)
         return (state, x.T[None]), watched(as_sites(state.parameters) | {"labels": labels[:ROWS]})
 
-    start = gibbs.init(jax.random.key(1), np.zeros(rows.valid.shape, int), rows, sampler), rows.values
+    start = sampler.init(jax.random.key(1), np.zeros(rows.valid.shape, int), rows), rows.values
     found = np.array(jax.lax.scan(step, start, jax.random.split(jax.random.key(2), 101_000))[1])[1000:]
     for power in (1, 2):
         batches, direct = (found**power).reshape(50, -1, found.shape[1]).mean(1), np.array(expected) ** power
@@ -96,11 +96,11 @@ def test_the_sampler_and_the_model_have_one_likelihood(name):
             x, kernel, prior, K, groups=groups, cell_variance=0.1
         )
         rows = jax.device_put(make_rows(x, groups, 0.1))
-        state = gibbs.init(key, np.zeros(rows.valid.shape, int), rows, gibbs.Sampler(kernel, prior, K))
+        state = gibbs.Sampler(kernel, prior, K).init(key, jnp.zeros(rows.valid.shape, int), rows)
         atoms = {name: trace[name]["value"] for name in state.parameters.atoms}
         parameters = state.parameters._replace(atoms=atoms, log_weights=trace["log_weights"]["value"])
-        own = gibbs.draw_labels(Noise(key), kernel, parameters, rows, state.partition.labels)[2]
-        return trace["log_likelihood"]["fn"].log_factor, own
+        value = gibbs.draw_labels(RandomStream(key), kernel, parameters, rows, state.partition.labels)[2]
+        return trace["log_likelihood"]["fn"].log_factor.sum(), value
 
     np.testing.assert_allclose(*both(jax.random.key(3)), rtol=1e-10)
 
@@ -112,7 +112,7 @@ def test_the_model_integrates_missing_values_out():
         trace = handlers.trace(handlers.seed(mixture_model, key)).get_trace(
             x, mixtures.FullNormal(3), mixtures.FiniteMixture(), 2
         )
-        return trace["log_likelihood"]["fn"].log_factor, *(
+        return trace["log_likelihood"]["fn"].log_factor.sum(), *(
             trace[name]["value"] for name in ("mean", "root", "log_weights")
         )
 

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import integrate, stats
+from with_arviz import loo
 
 from bmmjax import DPMixtureRegressor
 
@@ -18,6 +19,8 @@ def test_a_line_gets_the_least_squares_answer():
     np.testing.assert_allclose(model.predict(new), line(new), atol=10)
     np.testing.assert_allclose(model.predict_quantiles(new, [0.1, 0.5, 0.9]), expected, atol=12)
     assert model.predict([np.nan])[0] == pytest.approx(y.mean(), abs=5)
+    least_squares = stats.norm.logpdf(y, line(x), np.std(y - line(x))).sum()
+    assert loo(model.to_arviz(x, y))[0] == pytest.approx(least_squares - 3, abs=3)  # three parameters
 
 
 def test_the_density_the_mean_and_the_quantiles_agree_where_there_are_two_modes():

@@ -7,7 +7,7 @@ from numpyro.infer import MCMC
 from scipy import stats
 
 from bmmjax import mixtures
-from bmmjax._numerics.noise import Noise
+from bmmjax._numerics.random_stream import RandomStream
 from bmmjax._runtime.devices import double_precision
 from bmmjax.mixtures.kernels.base import Block
 
@@ -37,7 +37,7 @@ def test_the_density_is_a_t_with_cauchy_strays(kind, n_rows):
 @pytest.mark.parametrize("shape", [0.3, 1, 40])
 def test_many_gammas(shape):
     with double_precision():
-        draws = jax.jit(lambda key, a: Noise(key).many_gammas(a))(
+        draws = jax.jit(lambda key, a: RandomStream(key).many_gammas(a))(
             jax.random.key(0), np.full((2, 50_000), float(shape))
         )
     assert stats.kstest(np.ravel(draws), stats.gamma(shape).cdf).pvalue > 0.001

@@ -1,8 +1,8 @@
-"""Mahalanobis distances over the observed columns alone, for many clusters and any missing values.
+"""Mahalanobis distances over the observed columns alone, for many components and any missing values.
 
-With P the precision, d the gaps from the mean (0 where missing) and m the missing columns, the
+With P the precision, d the residuals from the mean (0 where missing) and m the missing columns, the
 distance is dᵀPd − (Pd)_mᵀ P_mm⁻¹ (Pd)_m, and the covariance's log-determinant gains ln|P_mm|. So a
-row needs a factor of P_mm only, which is built for all clusters at once, a missing column at a time.
+row needs a factor of P_mm only, which is built for all components at once, a missing column at a time.
 """
 
 from typing import NamedTuple
@@ -29,7 +29,7 @@ class Normals(NamedTuple):
 
 
 class Distances(NamedTuple):
-    """Each is (clusters, rows), or (clusters, 1) where it is the same for all rows."""
+    """Each is (components, rows), or (components, 1) where it is the same for all rows."""
 
     squared: Array
     log_determinant: Array
@@ -57,7 +57,7 @@ def _whitening(covariance: Array, observed: Array) -> tuple[Array, Array]:
 
 
 def restrict(mean: Array, covariance: Array, observed: Array) -> Normals:
-    """To the columns that any of the rows has."""
+    """The marginal distributions of the columns that any of the rows has."""
     root, log_determinant = _whitening(covariance, observed.any(1, keepdims=True))
     precision = gram(root)
     slopes = transform(precision, covariance[:, 0])
@@ -68,43 +68,43 @@ def restrict(mean: Array, covariance: Array, observed: Array) -> Normals:
 def _row_distances(
     normals: Normals, factor: Array, values: Array, is_missing: Array
 ) -> tuple[Array, Distances]:
-    """Of one row. The clusters run along the last axis, and `factor` is room for that of P_mm."""
+    """The distances of one row, with the components along the last axis. `factor` is space to factor P_mm."""
 
     def eliminate(step: Array, state: tuple[Array, Array, Array, Array, Distances]) -> tuple:
-        factor, waiting, pulls, slopes, own = state
+        factor, waiting, pulls, slopes, so_far = state
         j = waiting.argmax()
         column = lax.fori_loop(0, step, lambda s, rest: rest - factor[s] * factor[s, j], normals.precision[j])
         pull, slope = pulls[j] / column[j], slopes[j] / column[j]
-        own = Distances(
-            jnp.maximum(own.squared - pull * pulls[j], 0),
-            own.log_determinant + log(column[j]),
-            own.first_mean - pull * slopes[j],
-            own.first_variance + slope * slopes[j],
+        so_far = Distances(
+            jnp.maximum(so_far.squared - pull * pulls[j], 0),
+            so_far.log_determinant + log(column[j]),
+            so_far.first_mean - pull * slopes[j],
+            so_far.first_variance + slope * slopes[j],
         )
         factor = factor.at[step].set(column * lax.rsqrt(column[j]))
-        return factor, waiting.at[j].set(False), pulls - column * pull, slopes - column * slope, own
+        return factor, waiting.at[j].set(False), pulls - column * pull, slopes - column * slope, so_far
 
-    gaps = jnp.where(is_missing[:, None], 0, values[:, None] - normals.mean)
-    pulls, first_mean = (normals.precision * gaps[:, None]).sum(0), (normals.slopes * gaps).sum(0)
-    own = Distances(
-        (pulls * gaps).sum(0), normals.log_determinant, normals.mean[0] + first_mean, normals.residual
+    residuals = jnp.where(is_missing[:, None], 0, values[:, None] - normals.mean)
+    pulls, first_mean = (normals.precision * residuals[:, None]).sum(0), (normals.slopes * residuals).sum(0)
+    so_far = Distances(
+        (pulls * residuals).sum(0), normals.log_determinant, normals.mean[0] + first_mean, normals.residual
     )
-    state = lax.fori_loop(0, is_missing.sum(), eliminate, (factor, is_missing, pulls, normals.slopes, own))
+    state = lax.fori_loop(0, is_missing.sum(), eliminate, (factor, is_missing, pulls, normals.slopes, so_far))
     return state[0], state[-1]
 
 
-def _mend(normals: Normals, values: Array, observed: Array, complete: Distances) -> Distances:
+def _with_incomplete_rows(normals: Normals, values: Array, observed: Array, complete: Distances) -> Distances:
     """Replace the distances of the rows that miss some of the normals' columns."""
     is_missing = ~observed.T & (jnp.diagonal(normals.precision[0]) > 0)
     (rows,) = jnp.nonzero(is_missing.any(1), size=len(is_missing))
     across = jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), normals)
 
-    def mend_row(turn: Array, carry: tuple[Array, Distances]) -> tuple[Array, Distances]:
-        factor, own = _row_distances(across, carry[0], values[:, rows[turn]], is_missing[rows[turn]])
-        return factor, jax.tree.map(lambda whole, part: whole.at[:, rows[turn]].set(part), carry[1], own)
+    def replace_row(turn: Array, carry: tuple[Array, Distances]) -> tuple[Array, Distances]:
+        factor, so_far = _row_distances(across, carry[0], values[:, rows[turn]], is_missing[rows[turn]])
+        return factor, jax.tree.map(lambda whole, part: whole.at[:, rows[turn]].set(part), carry[1], so_far)
 
     start = jnp.zeros_like(across.precision), Distances(*jnp.broadcast_arrays(*complete))
-    return lax.fori_loop(0, is_missing.any(1).sum(), mend_row, start)[1]
+    return lax.fori_loop(0, is_missing.any(1).sum(), replace_row, start)[1]
 
 
 def distances(normals: Normals, values: Array, observed: Array) -> Distances:
@@ -113,7 +113,7 @@ def distances(normals: Normals, values: Array, observed: Array) -> Distances:
     squared = jnp.maximum(quadratic @ stage(products, values, jnp.zeros((len(values), 1))), 0)
     first_mean = slopes @ values + (mean[:, 0] - (slopes * mean).sum(1))[:, None]
     complete = Distances(squared, log_determinant[:, None], first_mean, residual[:, None])
-    return complete if observed.shape[1] == 1 else _mend(normals, values, observed, complete)
+    return complete if observed.shape[1] == 1 else _with_incomplete_rows(normals, values, observed, complete)
 
 
 def shared_deviance(mean: Array, root: Array, values: Array, observed: Array) -> Array:
@@ -124,7 +124,7 @@ def shared_deviance(mean: Array, root: Array, values: Array, observed: Array) ->
 
 @jax.custom_jvp
 def row_deviance(mean: Array, root: Array, values: Array, observed: Array) -> Array:
-    """`shared_deviance` for rows that each miss columns of their own."""
+    """`shared_deviance` for rows that miss different columns."""
     no_regression = jnp.zeros_like(mean), jnp.zeros(len(mean))
     normals = Normals(
         mean, gram(root), quadratic_weights(mean, root), -2 * log_diagonal(root), *no_regression
@@ -133,8 +133,8 @@ def row_deviance(mean: Array, root: Array, values: Array, observed: Array) -> Ar
 
 
 @row_deviance.defjvp
-def _a_row_at_a_time(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
-    """The loops of `_mend` have no fixed length, so they cannot be differentiated in reverse."""
+def _row_deviance_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    """The loops over gaps have no fixed length, so they cannot be differentiated in reverse."""
 
     def of_rows(mean: Array, root: Array, values: Array) -> Array:
         rows = values.T[..., None], primals[3].T[..., None]

@@ -2,8 +2,8 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,116 +11,107 @@ import numpyro
 from jax import Array
 from numpy.typing import NDArray
 
-from bmmjax._numerics.noise import Noise
-from bmmjax.mixtures.kernels.base import Arrays, Block, Kernel, Student
+from bmmjax._numerics.random_stream import RandomStream
+from bmmjax.mixtures.kernels.base import (
+    Arrays,
+    Block,
+    ConjugateKernel,
+    Student,
+    SumByComponent,
+)
 
 
-class _Statistics:
-    """Marks an argument that is cut by features."""
+class _Split(NamedTuple):
+    """Marks an argument that is cut along `axis`, into pieces as long as each part's attribute `size`."""
 
-    def __init__(self, values: Array) -> None:
-        self.values = values
-
-
-def _ranges(sizes: list[int]) -> Iterator[slice]:
-    return itertools.starmap(slice, itertools.pairwise(itertools.accumulate(sizes, initial=0)))
+    array: Array
+    size: str = "n_statistics"
+    axis: int = -1
 
 
-def _join(parts: list[Arrays]) -> Arrays:
+def _join(parts: Iterable[Arrays]) -> Arrays:
     return {f"{number}/{name}": value for number, part in enumerate(parts) for name, value in part.items()}
 
 
-def _own(joined: Arrays, number: int) -> Arrays:
-    prefix = f"{number}/"
-    return {name.removeprefix(prefix): value for name, value in joined.items() if name.startswith(prefix)}
-
-
 @dataclasses.dataclass(frozen=True)
-class Product(Kernel):
-    """The `parts` take the columns in turn, and are independent within a cluster.
+class Product(ConjugateKernel):
+    """The `parts` take the columns in turn, and are independent within a component.
 
     The names of a part's atoms, hyperparameters and numpyro sites begin with its position, as in "0/mean".
+    Every part sees all given values. The product is conjugate if all its parts are.
     """
 
-    parts: tuple[Kernel, ...]
+    parts: tuple[Any, ...]
 
     @property
     def width(self) -> int:
         return sum(part.width for part in self.parts)
 
     @property
-    def n_features(self) -> int:
-        return sum(part.n_features for part in self.parts)
+    def n_statistics(self) -> int:
+        return sum(part.n_statistics for part in self.parts)
 
     @property
-    def height(self) -> int:
-        return sum(part.height for part in self.parts)
+    def n_sampled(self) -> int:
+        return sum(part.n_sampled for part in self.parts)
 
     @property
-    def imputes(self) -> bool:
-        return any(part.imputes for part in self.parts)
+    def n_given(self) -> int:
+        return max(part.n_given for part in self.parts)
 
-    def for_data(self, x: NDArray) -> Self:
-        columns = _ranges([part.width for part in self.parts])
-        parts = tuple(part.for_data(x[:, own]) for part, own in zip(self.parts, columns, strict=True))
-        return dataclasses.replace(self, parts=parts)
+    @property
+    def column_kinds(self) -> tuple[str, ...]:
+        return tuple(kind for part in self.parts for kind in part.column_kinds)
 
-    def _calls(self, method: str, *arguments: Any) -> Iterator[Any]:
-        """Call `method` on each part, with its own share of every block, dictionary and statistics."""
-        ranges = (
-            _ranges([getattr(p, size) for p in self.parts]) for size in ("width", "height", "n_features")
-        )
-        for number, (part, own_columns, own_values, own_features) in enumerate(
-            zip(self.parts, *ranges, strict=True)
-        ):
-            shares = []
-            for argument in arguments:
-                if isinstance(argument, Block):
-                    # Only the sampler's values include the latent ones.
-                    cuts = (own_columns if x.shape[-2] == self.width else own_values for x in argument)
-                    argument = Block(*(x[..., cut, :] for x, cut in zip(argument, cuts, strict=True)))
-                elif isinstance(argument, _Statistics):
-                    argument = argument.values[..., own_features]
-                elif isinstance(argument, dict):
-                    argument = _own(argument, number)
-                shares.append(argument)
-            yield getattr(part, method)(*shares)
+    @property
+    def is_conjugate(self) -> bool:
+        return all(part.is_conjugate for part in self.parts)
+
+    @property
+    def has_latent(self) -> bool:
+        return any(part.has_latent for part in self.parts)
+
+    @property
+    def factors(self) -> tuple[Any, ...]:
+        return tuple(factor for part in self.parts for factor in part.factors)
+
+    def share(self, number: int, argument: Any) -> Any:
+        """What the part at position `number` sees of an argument."""
+        if isinstance(argument, _Split):
+            edges = [0, *itertools.accumulate(getattr(part, argument.size) for part in self.parts)]
+            trailing = (slice(None),) * (-1 - argument.axis)
+            return argument.array[..., edges[number] : edges[number + 1], *trailing]
+        if isinstance(argument, Block):
+            # Only the sampler's values include the latent ones.
+            sizes = ("width" if x.shape[-2] == self.width else "n_sampled" for x in argument[:3])
+            cuts = (_Split(x, size, -2) for x, size in zip(argument[:3], sizes, strict=True))
+            return Block._make([*(self.share(number, cut) for cut in cuts), argument.given])
+        if isinstance(argument, dict):
+            prefix = f"{number}/"
+            return {name.removeprefix(prefix): x for name, x in argument.items() if name.startswith(prefix)}
+        return argument
+
+    def _each(self, method: str, *arguments: Any) -> Iterator[Any]:
+        for number, part in enumerate(self.parts):
+            yield getattr(part, method)(*(self.share(number, argument) for argument in arguments))
 
     def _combine(self, combine: Callable[[list[Any]], Any], method: str, *arguments: Any) -> Any:
-        return combine(list(self._calls(method, *arguments)))
+        return combine(list(self._each(method, *arguments)))
 
-    def features(self, block: Block) -> Array:
-        return self._combine(jnp.concatenate, "features", block)
+    def for_data(self, x: NDArray) -> Self:
+        return dataclasses.replace(self, parts=tuple(self._each("for_data", _Split(x, "width"))))  # type: ignore[arg-type]
 
-    def natural(self, atoms: Arrays) -> Array:
-        return jnp.concatenate(list(self._calls("natural", atoms)), -1)
+    def sample_prior(self, n_components: int) -> tuple[Arrays, Arrays]:
+        scoped = (numpyro.handlers.scope(part.sample_prior, str(i)) for i, part in enumerate(self.parts))
+        hypers, atoms = zip(*(sample(n_components) for sample in scoped), strict=True)
+        return _join(hypers), _join(atoms)
 
-    def initial_hyper(self) -> Arrays:
-        return self._combine(_join, "initial_hyper")
+    def site_values(self, stream: RandomStream, hyper: Arrays, atoms: Arrays) -> Arrays:
+        return _join(self._each("site_values", stream, hyper, atoms))
 
-    def update_hyper(self, noise: Noise, hyper: Arrays, atoms: Arrays, occupied: Array) -> Arrays:
-        return self._combine(_join, "update_hyper", noise, hyper, atoms, occupied)
-
-    def log_marginal(self, statistics: Array, hyper: Arrays) -> Array:
-        return self._combine(sum, "log_marginal", _Statistics(statistics), hyper)
-
-    def plug_in(self, statistics: Array, hyper: Arrays) -> Arrays:
-        return self._combine(_join, "plug_in", _Statistics(statistics), hyper)
-
-    def draw(self, noise: Noise, statistics: Array, hyper: Arrays) -> Arrays:
-        return self._combine(_join, "draw", noise, _Statistics(statistics), hyper)
-
-    def predictive(self, statistics: Array, hyper: Arrays, block: Block) -> Arrays:
-        return self._combine(_join, "predictive", _Statistics(statistics), hyper, block)
-
-    def log_predictive(self, predictive: Arrays, block: Block) -> Array:
-        return self._combine(sum, "log_predictive", predictive, block)
-
-    def log_left_out(self, statistics: Array, hyper: Arrays, block: Block, labels: Array) -> Array:
-        return self._combine(sum, "log_left_out", _Statistics(statistics), hyper, block, labels)
-
-    def conditional(self, predictive: Arrays, block: Block) -> Student:
-        return next(self._calls("conditional", predictive, block))
+    def simulate(self, key: Array, atoms: Arrays, given: Array | None) -> Array:
+        parts = enumerate(zip(self.parts, jax.random.split(key, len(self.parts)), strict=True))
+        return jnp.concatenate([part.simulate(k, self.share(i, atoms), given) for i, (part, k) in parts], -1)
 
     def log_density(self, atoms: Arrays, block: Block) -> Array:
         return self._combine(sum, "log_density", atoms, block)
@@ -128,25 +119,71 @@ class Product(Kernel):
     def label_scores(self, atoms: Arrays, block: Block, labels: Array) -> Array:
         return self._combine(sum, "label_scores", atoms, block, labels)
 
-    def impute(self, noise: Noise, atoms: Arrays, block: Block, old: Array, new: Array) -> Array:
-        return self._combine(jnp.concatenate, "impute", noise, atoms, block, old, new)
+    def initial_hyper(self) -> Arrays:
+        return _join(self._each("initial_hyper"))
+
+    def initial_parameters(self, n_components: int) -> tuple[Arrays, Arrays]:
+        hypers, atoms = zip(*self._each("initial_parameters", n_components), strict=True)
+        return _join(hypers), _join(atoms)
+
+    def update_hyper(self, stream: RandomStream, hyper: Arrays, atoms: Arrays, counted: Array) -> Arrays:
+        return _join(self._each("update_hyper", stream, hyper, atoms, counted))
+
+    def update_atoms(
+        self, stream: RandomStream, hyper: Arrays, atoms: Arrays, sum_by_component: SumByComponent
+    ) -> Arrays:
+        if self.is_conjugate:  # one pass over the rows then serves all parts
+            return super().update_atoms(stream, hyper, atoms, sum_by_component)
+
+        def update(number: int) -> Arrays:
+            def of_part(values: Callable[[Block, Array], Array]) -> Array:
+                return sum_by_component(lambda block, labels: values(self.share(number, block), labels))
+
+            parameters = self.share(number, hyper), self.share(number, atoms)
+            return self.parts[number].update_atoms(stream, *parameters, of_part)
+
+        return _join(map(update, range(len(self.parts))))
 
     def with_latent(self, values: Array) -> Array:
-        columns = zip(self.parts, _ranges([part.width for part in self.parts]), strict=True)
-        return jnp.concatenate([part.with_latent(values[..., own, :]) for part, own in columns], -2)
+        return jnp.concatenate(list(self._each("with_latent", _Split(values, "width", -2))), -2)
 
-    def update_latent(self, noise: Noise, hyper: Arrays, blocks: Block, valid: Array) -> tuple[Arrays, Array]:
-        hypers, values = zip(*self._calls("update_latent", noise, hyper, blocks, valid), strict=True)
-        return _join(list(hypers)), jnp.concatenate(values, -2)
+    def impute(self, stream: RandomStream, atoms: Arrays, block: Block, old: Array, new: Array) -> Array:
+        return self._combine(jnp.concatenate, "impute", stream, atoms, block, old, new)
+
+    def update_latent(
+        self, stream: RandomStream, hyper: Arrays, blocks: Block, valid: Array
+    ) -> tuple[Arrays, Array]:
+        hypers, values = zip(*self._each("update_latent", stream, hyper, blocks, valid), strict=True)
+        return _join(hypers), jnp.concatenate(values, -2)
+
+    def row_statistics(self, block: Block) -> Array:
+        return self._combine(jnp.concatenate, "row_statistics", block)
+
+    def natural_parameters(self, atoms: Arrays) -> Array:
+        return jnp.concatenate(list(self._each("natural_parameters", atoms)), -1)
+
+    def log_marginal(self, statistics: Array, hyper: Arrays) -> Array:
+        return self._combine(sum, "log_marginal", _Split(statistics), hyper)
+
+    def central_atoms(self, statistics: Array, hyper: Arrays) -> Arrays:
+        return _join(self._each("central_atoms", _Split(statistics), hyper))
+
+    def draw_atoms(self, stream: RandomStream, statistics: Array, hyper: Arrays) -> Arrays:
+        return _join(self._each("draw_atoms", stream, _Split(statistics), hyper))
 
     def positions(self, block: Block) -> Array:
         return self._combine(jnp.concatenate, "positions", block)
 
-    def sample_prior(self, n_components: int) -> tuple[Arrays, Arrays]:
-        scoped = (numpyro.handlers.scope(part.sample_prior, str(i)) for i, part in enumerate(self.parts))
-        hypers, atoms = zip(*(sample(n_components) for sample in scoped), strict=True)
-        return _join(list(hypers)), _join(list(atoms))
+    def predictive(self, atoms: Arrays, statistics: Array, hyper: Arrays, observed: Array) -> Arrays:
+        return _join(
+            self._each("predictive", atoms, _Split(statistics), hyper, _Split(observed, "width", -2))
+        )
 
-    def simulate(self, key: Array, atoms: Arrays) -> Array:
-        keys = jax.random.split(key, len(self.parts))
-        return jnp.concatenate([p.simulate(keys[i], _own(atoms, i)) for i, p in enumerate(self.parts)], -1)
+    def log_predictive(self, predictive: Arrays, block: Block) -> Array:
+        return self._combine(sum, "log_predictive", predictive, block)
+
+    def conditional(self, predictive: Arrays, block: Block) -> Student:
+        return next(self._each("conditional", predictive, block))
+
+    def log_left_out(self, statistics: Array, hyper: Arrays, block: Block, labels: Array) -> Array:
+        return self._combine(sum, "log_left_out", _Split(statistics), hyper, block, labels)

@@ -3,7 +3,7 @@
     precision ~ Wishart(ν, (νW)⁻¹)          mean ~ N(0, precision⁻¹ / κ)
     W ~ Wishart(q + 2, I / 2(q + 2))        ln(ν − q − 1) ~ N(ln(q + 1), 1.5²)        κ ~ Gamma(1, 1)
 
-W is the typical covariance of a cluster, ν says how alike the clusters' covariances are, and κ how
+W is the typical covariance of a component, ν says how alike the components' covariances are, and κ how
 close together their means lie. The constants suit standardised columns.
 """
 
@@ -15,10 +15,10 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.scipy.special import gammaln
 
-from bmmjax._numerics.noise import Noise
+from bmmjax._numerics.random_stream import RandomStream
 from bmmjax._numerics.triangular import cholesky, invert_lower
 
-_DF_SPREAD = 1.5
+_DF_SD = 1.5
 
 
 def scale_prior(q: int) -> tuple[int, int]:
@@ -41,9 +41,25 @@ def bartlett_root(gammas: Array, normals: Array, inverse_scale: Array) -> Array:
     return factor @ invert_lower(cholesky(inverse_scale))
 
 
-def draw_root(noise: Noise, df: Array, inverse_scale: Array) -> Array:
-    gammas = jnp.exp(noise.log_gamma(bartlett_shapes(df, inverse_scale.shape[-1])))
-    return bartlett_root(gammas, noise.normal(inverse_scale.shape), inverse_scale)
+def sample_root(name: str, df: Array, inverse_scale: Array) -> Array:
+    q = inverse_scale.shape[-1]
+    gammas = numpyro.sample(f"{name}_gammas", dist.Gamma(bartlett_shapes(df, q)).to_event())
+    normals = numpyro.sample(f"{name}_normals", dist.Normal().expand((*df.shape, q, q)).to_event())
+    return bartlett_root(gammas, normals, inverse_scale)
+
+
+def root_sites(stream: RandomStream, name: str, root: Array, inverse_scale: Array) -> dict[str, Array]:
+    """The sites of `sample_root`, given its result. It does not use the upper normals, which are drawn."""
+    factor = root @ cholesky(inverse_scale)
+    return {
+        f"{name}_gammas": jnp.diagonal(factor, axis1=-2, axis2=-1) ** 2 / 2,
+        f"{name}_normals": jnp.tril(factor, -1) + jnp.triu(stream.normal(factor.shape)),
+    }
+
+
+def draw_root(stream: RandomStream, df: Array, inverse_scale: Array) -> Array:
+    gammas = jnp.exp(stream.log_gamma(bartlett_shapes(df, inverse_scale.shape[-1])))
+    return bartlett_root(gammas, stream.normal(inverse_scale.shape), inverse_scale)
 
 
 def initial(q: int) -> dict[str, Array]:
@@ -51,21 +67,25 @@ def initial(q: int) -> dict[str, Array]:
 
 
 def sample_df_and_strength(q: int) -> dict[str, Array]:
-    excess = numpyro.sample("df_excess", dist.LogNormal(math.log(q + 1), _DF_SPREAD))
+    excess = numpyro.sample("df_excess", dist.LogNormal(math.log(q + 1), _DF_SD))
     return {"df": q + 1 + excess, "strength": numpyro.sample("mean_strength", dist.Gamma(1.0, 1.0))}
 
 
-def update_strength(noise: Noise, numbers: Array, distance: Array) -> Array:
+def df_and_strength_sites(hyper: dict[str, Array], q: int) -> dict[str, Array]:
+    return {"df_excess": hyper["df"] - q - 1, "mean_strength": hyper["strength"]}
+
+
+def update_strength(stream: RandomStream, numbers: Array, distance: Array) -> Array:
     """κ, given how many numbers the occupied means hold and the sum of their μᵀ precision μ."""
-    return jnp.exp(noise.log_gamma(1 + numbers / 2)) / (1 + distance / 2)
+    return jnp.exp(stream.log_gamma(1 + numbers / 2)) / (1 + distance / 2)
 
 
-def update_df(noise: Noise, df: Array, q: int, blocks: Array, discrepancy: Array) -> Array:
+def update_df(stream: RandomStream, df: Array, q: int, blocks: Array, discrepancy: Array) -> Array:
     """ν, given the number of precisions and the sum of their tr(W precision) − ln|W precision|."""
 
     def log_density(log_excess: Array) -> Array:
         half = (q + 1 + jnp.exp(log_excess)) / 2
-        prior = -0.5 * ((log_excess - math.log(q + 1)) / _DF_SPREAD) ** 2
+        prior = -0.5 * ((log_excess - math.log(q + 1)) / _DF_SD) ** 2
         return prior + blocks * (q * half * jnp.log(half) - log_multigamma(half, q)) - half * discrepancy
 
-    return q + 1 + jnp.exp(noise.refresh(log_density, jnp.log(df - q - 1)))
+    return q + 1 + jnp.exp(stream.grid_step(log_density, jnp.log(df - q - 1)))

@@ -11,7 +11,7 @@ import numpyro.distributions as dist
 from jax import Array, lax
 from jax.scipy.special import gammaln
 
-from bmmjax._numerics.noise import Noise
+from bmmjax._numerics.random_stream import RandomStream
 from bmmjax.mixtures.kernels.base import Arrays
 
 ABSENT = -1e30
@@ -27,7 +27,7 @@ class Proposals(NamedTuple):
 
 
 class GammaPrior(NamedTuple):
-    """Of a concentration."""
+    """The prior of a concentration."""
 
     shape: float = 1.0
     rate: float = 1.0
@@ -57,18 +57,28 @@ class WeightPrior(abc.ABC):
 
     @abc.abstractmethod
     def log_probability(self, state: Arrays, counts: Array) -> Array:
-        """Of labels with these counts, with the weights integrated out."""
+        """The log-probability of labels with these counts, with the weights integrated out."""
 
     @abc.abstractmethod
-    def update(self, noise: Noise, state: Arrays, counts: Array, capacity: int) -> tuple[Arrays, Array]:
+    def update(
+        self, stream: RandomStream, state: Arrays, counts: Array, capacity: int
+    ) -> tuple[Arrays, Array]:
         """A Markov step for the state, and then log-weights. `capacity` bounds a device's rows."""
 
     @abc.abstractmethod
     def sample_prior(self, n_components: int) -> Weights:
-        """numpyro sample statements."""
+        """The weights, from numpyro sample statements."""
+
+    @abc.abstractmethod
+    def site_values(self, stream: RandomStream, state: Arrays, log_weights: Array) -> Arrays:
+        """The inverse of `sample_prior`: values of its sample sites, drawn given these parameters."""
+
+    def model_order(self, log_weights: Array) -> Array:
+        """An order of the sampler's components that `sample_prior` could have given."""
+        return jnp.arange(log_weights.shape[-1])
 
     def decide(
-        self, noise: Noise, state: Arrays, counts: Array, proposals: Proposals
+        self, stream: RandomStream, state: Arrays, counts: Array, proposals: Proposals
     ) -> tuple[Arrays, Array]:
         """Which proposals are accepted. They take turns, since the prior can tie the pairs together."""
         labels = jnp.arange(counts.shape[1])
@@ -85,8 +95,8 @@ class WeightPrior(abc.ABC):
         start = counts, self.log_probability(state, counts)
         return state, lax.scan(take_turn, start, (proposals.pairs.T, proposals.threshold))[1]
 
-    def reorder(self, noise: Noise, state: Arrays, counts: Array) -> Array:
-        """A new label for each label, which is its own inverse. Only a prior with an order needs one."""
+    def reorder(self, stream: RandomStream, state: Arrays, counts: Array) -> Array:
+        """The label that each label swaps with. Only a prior with an order needs swaps."""
         return jnp.arange(counts.shape[1])
 
     def new_group_log_weights(self, state: Arrays, log_weights: Array) -> Array:
@@ -99,7 +109,7 @@ def log_rising(x: Array | float, count: Array) -> Array:
 
 
 def log_dirichlet_multinomial(each: Array, counts: Array) -> Array:
-    """Of a sequence with these counts under a symmetric Dirichlet, for each value in `each`."""
+    """The log-probability of labels with these counts under Dirichlet(a, ..., a), for each a in `each`."""
     return log_rising(each[..., None], counts).sum(-1) - log_rising(each * counts.shape[-1], counts.sum(-1))
 
 
@@ -115,8 +125,12 @@ def sample_concentration(
     return numpyro.sample(name, dist.Gamma(*prior).expand(shape).to_event())
 
 
+def concentration_site(name: str, fixed: float | None, value: Array) -> Arrays:
+    return {name: value} if fixed is None else {}
+
+
 def update_concentration(
-    noise: Noise,
+    stream: RandomStream,
     value: Array,
     fixed: float | None,
     log_likelihood: Callable[[Array], Array],
@@ -129,7 +143,7 @@ def update_concentration(
     def log_density(log: Array) -> Array:
         return prior.shape * log - prior.rate * jnp.exp(log) + log_likelihood(jnp.exp(log))
 
-    return jnp.exp(noise.refresh(log_density, jnp.log(value)))
+    return jnp.exp(stream.grid_step(log_density, jnp.log(value)))
 
 
 class OneConcentration(WeightPrior):
@@ -140,8 +154,8 @@ class OneConcentration(WeightPrior):
     def initial_state(self, n_components: int) -> Arrays:
         return {"concentration": initial_concentration(self.concentration)}
 
-    def next_concentration(self, noise: Noise, state: Arrays, counts: Array) -> Array:
+    def next_concentration(self, stream: RandomStream, state: Arrays, counts: Array) -> Array:
         def of_counts(value: Array) -> Array:
             return self.log_probability({"concentration": value}, counts)
 
-        return update_concentration(noise, state["concentration"], self.concentration, of_counts)
+        return update_concentration(stream, state["concentration"], self.concentration, of_counts)

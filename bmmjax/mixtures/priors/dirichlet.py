@@ -7,11 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import gammaln, logsumexp
 
-from bmmjax._numerics.noise import Noise, categorical
+from bmmjax._numerics.random_stream import RandomStream, categorical
 from bmmjax.mixtures.kernels.base import Arrays
 from bmmjax.mixtures.priors import base
 from bmmjax.mixtures.priors.base import ABSENT, WeightPrior, Weights
-from bmmjax.mixtures.sites import sample_log_gamma
+from bmmjax.mixtures.sites import dirichlet_sites, log_gamma_sites, sample_log_gamma
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,9 +29,11 @@ class DirichletProcess(base.OneConcentration):
     def log_probability(self, state: Arrays, counts: Array) -> Array:
         return base.log_dirichlet_multinomial(self._each(state["concentration"], counts.shape[1]), counts[0])
 
-    def update(self, noise: Noise, state: Arrays, counts: Array, capacity: int) -> tuple[Arrays, Array]:
-        concentration = self.next_concentration(noise, state, counts)
-        return {"concentration": concentration}, noise.log_dirichlet(
+    def update(
+        self, stream: RandomStream, state: Arrays, counts: Array, capacity: int
+    ) -> tuple[Arrays, Array]:
+        concentration = self.next_concentration(stream, state, counts)
+        return {"concentration": concentration}, stream.log_dirichlet(
             self._each(concentration, counts.shape[1]) + counts
         )
 
@@ -39,6 +41,11 @@ class DirichletProcess(base.OneConcentration):
         concentration = base.sample_concentration("alpha", self.concentration)
         gammas = sample_log_gamma("weight", jnp.full(n_components, self._each(concentration, n_components)))
         return Weights({"concentration": concentration}, jax.nn.log_softmax(gammas)[None, None], jnp.zeros(1))
+
+    def site_values(self, stream: RandomStream, state: Arrays, log_weights: Array) -> Arrays:
+        concentration, k = state["concentration"], log_weights.shape[1]
+        sites = dirichlet_sites(stream, "weight", jnp.full(k, self._each(concentration, k)), log_weights[0])
+        return sites | base.concentration_site("alpha", self.concentration, concentration)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,13 +72,15 @@ class MixtureOfFiniteMixtures(WeightPrior):
         return jax.nn.log_softmax(jnp.arange(n_components) * jnp.log1p(-1 / self.expected_components))
 
     def _log_sizes(self, counts: Array) -> Array:
-        """The terms, one for each M, of the probability that these very labels are the occupied ones."""
+        """For each M, its joint log-probability with these very labels being the occupied ones."""
         k, occupied = counts.shape[1], (counts[0] > 0).sum()
         size = jnp.arange(1, k + 1)
         placings = gammaln(size + 1) - gammaln(jnp.maximum(size - occupied, 0) + 1)
         placings -= gammaln(k + 1) - gammaln(k - occupied + 1)
-        terms = self._log_size_prior(k) + placings - base.log_rising(self.concentration * size, counts.sum())
-        return jnp.where(size >= occupied, terms, ABSENT)
+        by_size = (
+            self._log_size_prior(k) + placings - base.log_rising(self.concentration * size, counts.sum())
+        )
+        return jnp.where(size >= occupied, by_size, ABSENT)
 
     def initial_state(self, n_components: int) -> Arrays:
         return {}
@@ -79,15 +88,33 @@ class MixtureOfFiniteMixtures(WeightPrior):
     def log_probability(self, state: Arrays, counts: Array) -> Array:
         return logsumexp(self._log_sizes(counts)) + base.log_rising(self.concentration, counts).sum()
 
-    def update(self, noise: Noise, state: Arrays, counts: Array, capacity: int) -> tuple[Arrays, Array]:
-        last, _ = categorical(self._log_sizes(counts), noise.uniform())
-        priority = jnp.where(counts[0] > 0, 0, noise.uniform(counts.shape[1:]))
+    def update(
+        self, stream: RandomStream, state: Arrays, counts: Array, capacity: int
+    ) -> tuple[Arrays, Array]:
+        last, _ = categorical(self._log_sizes(counts), stream.uniform())
+        priority = jnp.where(counts[0] > 0, 0, stream.uniform(counts.shape[1:]))
         exists = priority <= jnp.sort(priority)[last]
         return state, jax.nn.log_softmax(
-            jnp.where(exists, noise.log_gamma(self.concentration + counts), ABSENT)
+            jnp.where(exists, stream.log_gamma(self.concentration + counts), ABSENT)
         )
 
     def sample_prior(self, n_components: int) -> Weights:
         gammas = sample_log_gamma("weight", jnp.full(n_components, float(self.concentration)))
         log_weights = jax.nn.log_softmax(jnp.where(jnp.tri(n_components, dtype=bool), gammas, ABSENT))
         return Weights({}, log_weights[:, None], self._log_size_prior(n_components))
+
+    def model_order(self, log_weights: Array) -> Array:
+        """In the model the first M components exist, and in the sampler any M."""
+        return jnp.argsort(log_weights[0] < ABSENT / 2, stable=True)
+
+    def site_values(self, stream: RandomStream, state: Arrays, log_weights: Array) -> Arrays:
+        exists, shapes = (
+            log_weights[0] > ABSENT / 2,
+            jnp.full(log_weights.shape[1], float(self.concentration)),
+        )
+        log_total = stream.log_gamma(exists @ shapes)
+        gammas = jnp.where(exists, log_weights[0] + log_total, stream.log_gamma(shapes))
+        return log_gamma_sites(stream, "weight", shapes, gammas) | {
+            "alternative": exists.sum() - 1,
+            "alternative_score": stream.normal(),
+        }

@@ -1,4 +1,4 @@
-"""The hierarchical Dirichlet process: groups that share their atoms and have weights of their own."""
+"""The hierarchical Dirichlet process: groups that share their atoms and have separate weights."""
 
 import dataclasses
 from typing import ClassVar
@@ -9,11 +9,11 @@ from jax import Array
 from jax.scipy.special import gammaln, logsumexp
 
 from bmmjax._numerics import shards
-from bmmjax._numerics.noise import Noise
+from bmmjax._numerics.random_stream import RandomStream
 from bmmjax.mixtures.kernels.base import Arrays
 from bmmjax.mixtures.priors import base
 from bmmjax.mixtures.priors.base import Proposals, WeightPrior, Weights
-from bmmjax.mixtures.sites import sample_log_gamma
+from bmmjax.mixtures.sites import dirichlet_sites, sample_log_gamma
 
 
 def log_rising_from_log(log_x: Array, count: Array) -> Array:
@@ -21,17 +21,17 @@ def log_rising_from_log(log_x: Array, count: Array) -> Array:
     return jnp.where(count > 0, log_x + base.log_rising(jnp.exp(log_x) + 1, jnp.maximum(count - 1, 0)), 0)
 
 
-def draw_tables(noise: Noise, counts: Array, mass: Array, capacity: int) -> Array:
-    """The tables that each cell's customers open in a Chinese restaurant with that `mass`.
+def draw_tables(stream: RandomStream, counts: Array, mass: Array, capacity: int) -> Array:
+    """The tables that the customers of each group and label open in a Chinese restaurant with that `mass`.
 
-    The customers stand in one line, cell after cell, and each device seats `capacity` of them.
+    The customers stand in one line, in the order of `counts`, and each device seats `capacity` of them.
     """
     ends, customer = jnp.cumsum(counts.ravel()) - shards.position() * capacity, jnp.arange(capacity)
-    cell = jnp.cumsum(jnp.zeros(capacity, int).at[jnp.maximum(ends, 0).astype(int)].add(1, mode="drop"))
-    earlier = customer - (ends - counts.ravel()).at[cell].get(mode="clip")
-    own_mass = jnp.broadcast_to(mass, counts.shape).ravel().at[cell].get(mode="clip")
-    opens = shards.for_rows(noise).uniform((capacity,)) * (own_mass + earlier) <= own_mass
-    tables = jax.ops.segment_sum(opens.astype(counts.dtype), cell, counts.size)
+    entry = jnp.cumsum(jnp.zeros(capacity, int).at[jnp.maximum(ends, 0).astype(int)].add(1, mode="drop"))
+    earlier = customer - (ends - counts.ravel()).at[entry].get(mode="clip")
+    entry_mass = jnp.broadcast_to(mass, counts.shape).ravel().at[entry].get(mode="clip")
+    opens = shards.for_rows(stream).uniform((capacity,)) * (entry_mass + earlier) <= entry_mass
+    tables = jax.ops.segment_sum(opens.astype(counts.dtype), entry, counts.size)
     return shards.total(tables.reshape(counts.shape))
 
 
@@ -62,11 +62,11 @@ class HierarchicalDirichletProcess(WeightPrior):
 
     def log_probability(self, state: Arrays, counts: Array) -> Array:
         alpha = state["group_concentration"][..., None]
-        terms = log_rising_from_log((jnp.log(alpha) + state["shared_log_weights"])[..., None, :], counts)
-        return terms.sum((-1, -2)) - base.log_rising(alpha, counts.sum(1)).sum(-1)
+        by_label = log_rising_from_log((jnp.log(alpha) + state["shared_log_weights"])[..., None, :], counts)
+        return by_label.sum((-1, -2)) - base.log_rising(alpha, counts.sum(1)).sum(-1)
 
     def decide(
-        self, noise: Noise, state: Arrays, counts: Array, proposals: Proposals
+        self, stream: RandomStream, state: Arrays, counts: Array, proposals: Proposals
     ) -> tuple[Arrays, Array]:
         """A pair's shares of β are proposed along with its labels: an empty label has almost none."""
         pairs, shared = proposals.pairs, state["shared_log_weights"]
@@ -75,10 +75,10 @@ class HierarchicalDirichletProcess(WeightPrior):
 
         def shapes(table: Array) -> Array:
             """Of a Beta distribution for the shares, from a guess at the number of tables."""
-            own = table[:, pairs]
-            mass = jnp.exp(log_mass) * own.sum(0) / jnp.maximum(own.sum((0, 1)), 1)
+            paired = table[:, pairs]
+            mass = jnp.exp(log_mass) * paired.sum(0) / jnp.maximum(paired.sum((0, 1)), 1)
             return each + jnp.where(
-                own > 0, 1 + mass * jnp.log((mass + jnp.maximum(own, 1)) / (mass + 1)), 0
+                paired > 0, 1 + mass * jnp.log((mass + jnp.maximum(paired, 1)) / (mass + 1)), 0
             ).sum(0)
 
         def target_over_proposal(table: Array, log_shares: Array) -> Array:
@@ -86,7 +86,7 @@ class HierarchicalDirichletProcess(WeightPrior):
             target = log_rising_from_log(log_mass + log_shares, table[:, pairs]).sum((0, 1))
             return target + ((each - beta) * log_shares + gammaln(beta)).sum(0) - gammaln(beta.sum(0))
 
-        new = noise.log_dirichlet(shapes(proposals.counts).T).T
+        new = stream.log_dirichlet(shapes(proposals.counts).T).T
         ratio = target_over_proposal(proposals.counts, new) - target_over_proposal(
             counts, shared[pairs] - log_total
         )
@@ -94,15 +94,19 @@ class HierarchicalDirichletProcess(WeightPrior):
         shared = shared.at[pairs].set(jnp.where(accept, log_total + new, shared[pairs]))
         return state | {"shared_log_weights": shared}, accept
 
-    def tables(self, noise: Noise, state: Arrays, counts: Array, capacity: int) -> Array:
+    def tables(self, stream: RandomStream, state: Arrays, counts: Array, capacity: int) -> Array:
         """The tables that serve each label, in all groups together."""
         mass = state["group_concentration"] * jnp.exp(state["shared_log_weights"])
-        return draw_tables(noise, counts, mass, capacity).sum(0)
+        return draw_tables(stream, counts, mass, capacity).sum(0)
 
-    def update(self, noise: Noise, state: Arrays, counts: Array, capacity: int) -> tuple[Arrays, Array]:
-        return self.given_tables(noise, state, counts, self.tables(noise, state, counts, capacity))
+    def update(
+        self, stream: RandomStream, state: Arrays, counts: Array, capacity: int
+    ) -> tuple[Arrays, Array]:
+        return self.given_tables(stream, state, counts, self.tables(stream, state, counts, capacity))
 
-    def given_tables(self, noise: Noise, state: Arrays, counts: Array, tables: Array) -> tuple[Arrays, Array]:
+    def given_tables(
+        self, stream: RandomStream, state: Arrays, counts: Array, tables: Array
+    ) -> tuple[Arrays, Array]:
         """The rest of `update`. Leading axes make independent processes."""
         k, sizes = tables.shape[-1], counts.sum(-1)
 
@@ -113,11 +117,13 @@ class HierarchicalDirichletProcess(WeightPrior):
             return base.log_dirichlet_multinomial(gamma / k, tables)
 
         alpha, gamma = state["group_concentration"], state["concentration"]
-        alpha = base.update_concentration(noise, alpha, self.group_concentration, of_counts, self.alpha_prior)
-        gamma = base.update_concentration(noise, gamma, self.concentration, of_tables, self.gamma_prior)
-        shared = noise.log_dirichlet(gamma[..., None] / k + tables)
+        alpha = base.update_concentration(
+            stream, alpha, self.group_concentration, of_counts, self.alpha_prior
+        )
+        gamma = base.update_concentration(stream, gamma, self.concentration, of_tables, self.gamma_prior)
+        shared = stream.log_dirichlet(gamma[..., None] / k + tables)
         new = {"concentration": gamma, "group_concentration": alpha, "shared_log_weights": shared}
-        return new, noise.log_dirichlet((alpha[..., None] * jnp.exp(shared))[..., None, :] + counts)
+        return new, stream.log_dirichlet((alpha[..., None] * jnp.exp(shared))[..., None, :] + counts)
 
     def sample_prior(self, n_components: int, layers: tuple[int, ...] = ()) -> Weights:
         """With `layers`, that many independent processes."""
@@ -126,9 +132,24 @@ class HierarchicalDirichletProcess(WeightPrior):
         each = jnp.repeat(gamma[..., None] / n_components, n_components, -1)
         shared = jax.nn.log_softmax(sample_log_gamma("shared", each))
         mass = alpha[..., None] * jnp.exp(shared)
-        own = sample_log_gamma("weight", jnp.repeat(mass[..., None, :], self.groups, -2))
+        by_group = sample_log_gamma("weight", jnp.repeat(mass[..., None, :], self.groups, -2))
         state = {"concentration": gamma, "group_concentration": alpha, "shared_log_weights": shared}
-        return Weights(state, jax.nn.log_softmax(own)[None], jnp.zeros(1))
+        return Weights(state, jax.nn.log_softmax(by_group)[None], jnp.zeros(1))
+
+    def site_values(self, stream: RandomStream, state: Arrays, log_weights: Array) -> Arrays:
+        gamma, alpha, shared = (
+            state["concentration"],
+            state["group_concentration"],
+            state["shared_log_weights"],
+        )
+        each = jnp.broadcast_to(gamma[..., None] / shared.shape[-1], shared.shape)
+        mass = jnp.broadcast_to((alpha[..., None] * jnp.exp(shared))[..., None, :], log_weights.shape)
+        return (
+            base.concentration_site("gamma", self.concentration, gamma)
+            | base.concentration_site("alpha", self.group_concentration, alpha)
+            | dirichlet_sites(stream, "shared", each, shared)
+            | dirichlet_sites(stream, "weight", mass, log_weights)
+        )
 
     def new_group_log_weights(self, state: Arrays, log_weights: Array) -> Array:
         return state["shared_log_weights"]

@@ -27,7 +27,7 @@ def _try_gamma(d: Array, x: Array, log_uniform: Array) -> tuple[Array, Array]:
     return log_v, log_uniform < x * x / 2 + d * (1 - root**3 + log_v)
 
 
-class Noise:
+class RandomStream:
     """Hands out independent random numbers while a function is traced. Make one for each trace."""
 
     def __init__(self, key: Array) -> None:
@@ -88,7 +88,7 @@ class Noise:
         """The logarithm of Dirichlet variables along the last axis."""
         return jax.nn.log_softmax(self.log_gamma(concentration))
 
-    def refresh(self, log_density: Callable[[Array], Array], x: Array) -> Array:
+    def grid_step(self, log_density: Callable[[Array], Array], x: Array) -> Array:
         """A Markov step for independent real numbers, each with its own density.
 
         A grid of random spacing is laid at a random offset through x, and one of its points is drawn
@@ -103,7 +103,7 @@ class Noise:
         return jnp.take_along_axis(grid, index[None], 0)[0]
 
 
-def pick(weights: Array, uniform: Array) -> tuple[Array, Array]:
+def weighted_choice(weights: Array, uniform: Array) -> tuple[Array, Array]:
     """An index along the first axis for each uniform number on (0, 1], and the sum of the weights."""
     total = fold(jnp.add, weights)
     index, running, target = jnp.zeros(total.shape, jnp.int32), jnp.zeros_like(total), uniform * total
@@ -114,7 +114,7 @@ def pick(weights: Array, uniform: Array) -> tuple[Array, Array]:
 
 
 def categorical(logits: Array, uniform: Array) -> tuple[Array, Array]:
-    """`pick` on the scale of logarithms."""
+    """`weighted_choice` on the scale of logarithms."""
     peak = stage(functools.partial(fold, jnp.maximum), logits)
-    index, total = pick(jnp.exp(logits - peak), uniform)
+    index, total = weighted_choice(jnp.exp(logits - peak), uniform)
     return index, peak + log(total)
