@@ -120,7 +120,7 @@ VARIANTS = {
     ),
     "classifier of constant columns": (
         lambda: bmmjax.DPMixtureClassifier().fit(0 * X, CLASSES),
-        lambda m: [m.predict_proba(X[:2]), m.summary().fillna(0)],
+        lambda m: [m.predict_proba(0 * X[:2]), m.summary().fillna(0)],
     ),
     "independent panel with categories": (
         lambda: bmmjax.DynamicClustering(**BRIEFER, independent=True).fit(

@@ -36,7 +36,7 @@ def test_a_repr_says_what_was_learned():
     assert "): 2 local regressions for 40 rows" in repr(fitted("dp mixture regressor"))
 
 
-@pytest.mark.filterwarnings("ignore:The chains still disagree")
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_of_input_gives_the_same(kind):
     x, y = np.round(4 * X) / 4, np.round(4 * Y.to_numpy()) / 4  # exact in JAX's float32 too

@@ -13,7 +13,9 @@ import jax
 DISTRIBUTED = "distributed"
 _SMALL_CACHE_PLATFORMS = ("cpu",)
 
-_chosen: contextvars.ContextVar[tuple[jax.Device, ...]] = contextvars.ContextVar("devices", default=())
+_chosen_devices: contextvars.ContextVar[tuple[jax.Device, ...]] = contextvars.ContextVar(
+    "devices", default=()
+)
 
 
 def device_name(device: Any) -> Any:
@@ -66,12 +68,12 @@ def using(device: Any, *, can_distribute: bool = False) -> Iterator[None]:
             "DynamicClustering take. Use 'all' for this process's devices."
         )
     devices = find_devices(device)
-    token = _chosen.set(tuple(devices))
+    token = _chosen_devices.set(tuple(devices))
     try:
         with jax.default_device(next(one for one in devices if is_local(one))):
             yield
     finally:
-        _chosen.reset(token)
+        _chosen_devices.reset(token)
 
 
 def is_local(device: jax.Device) -> bool:
@@ -91,7 +93,7 @@ def on_accelerator() -> bool:
 
 def job_devices() -> tuple[jax.Device, ...]:
     """Those that share a job, in every process that takes part."""
-    return _chosen.get() or (current_device(),)
+    return _chosen_devices.get() or (current_device(),)
 
 
 def local_devices() -> list[jax.Device]:
@@ -103,25 +105,25 @@ def is_distributed() -> bool:
     return not all(map(is_local, job_devices()))
 
 
-Estimator = TypeVar("Estimator", bound=type)
+EstimatorClass = TypeVar("EstimatorClass", bound=type)
 
 
-def _placed(method: Callable[..., Any]) -> Callable[..., Any]:
+def _on_its_device(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
-    def on_its_device(self: Any, *arguments: Any, **options: Any) -> Any:
+    def wrapper(self: Any, *arguments: Any, **options: Any) -> Any:
         # Only the fit is a joint effort. After it, each process uses its copy of the model alone.
         is_alone = method.__name__ != "fit" and device_name(self.device) == DISTRIBUTED
         with using(None if is_alone else self.device, can_distribute=getattr(self, "_can_distribute", False)):
             return method(self, *arguments, **options)
 
-    return on_its_device
+    return wrapper
 
 
-def on_device(estimator: Estimator) -> Estimator:
+def on_device(estimator: EstimatorClass) -> EstimatorClass:
     """Run the public methods that a class defines where its `device` says."""
     for name, method in list(vars(estimator).items()):
         if inspect.isfunction(method) and not name.startswith(("_", "set_")):
-            setattr(estimator, name, _placed(method))
+            setattr(estimator, name, _on_its_device(method))
     return estimator
 
 

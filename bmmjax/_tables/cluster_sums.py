@@ -47,19 +47,19 @@ class ClusterSums(NamedTuple):
 
 
 def sum_clusters(x: NDArray, encoding: Encoding, labels: NDArray, size: int) -> ClusterSums:
-    """From encoded rows."""
+    """The sums of the encoded rows x in each of `size` clusters."""
     numbers, codes = np.split(x, [len(encoding.numeric)], axis=1)
     tables = [np.zeros((size, 0), int)]
     for column, count in zip(codes.T, map(len, encoding.levels.values()), strict=True):
-        cells = (labels * count + column)[~np.isnan(column)].astype(int)
-        tables.append(np.bincount(cells, minlength=size * count).reshape(size, count))
-    # Each row is a cluster of its own, and they are merged.
-    nothing = np.broadcast_to(0.0, numbers.shape)
-    rows = ClusterSums(np.ones(len(x)), ~np.isnan(numbers), np.nan_to_num(numbers), nothing, nothing[:, :0])
+        pairs = (labels * count + column)[~np.isnan(column)].astype(int)
+        tables.append(np.bincount(pairs, minlength=size * count).reshape(size, count))
+    # Each row starts as a cluster by itself, and these are merged.
+    zeros = np.broadcast_to(0.0, numbers.shape)
+    rows = ClusterSums(np.ones(len(x)), ~np.isnan(numbers), np.nan_to_num(numbers), zeros, zeros[:, :0])
     return rows.merged(labels, size)._replace(levels=np.concatenate(tables, axis=1))
 
 
 def describe_clusters(x: NDArray, encoding: Encoding, labels: NDArray, size: int) -> pd.DataFrame:
-    """One row a cluster. In a distributed job, x and `labels` are this process's part."""
+    """One row per cluster. In a distributed job, x and `labels` are this process's part."""
     parts = ClusterSums._make(map(processes.concatenate, sum_clusters(x, encoding, labels, size)))
     return parts.merged(np.arange(len(parts.sizes)) % size, size).describe(encoding)

@@ -14,7 +14,7 @@ from bmmjax._tables.encoding import MAX_LEVELS
 _ROWS_SHARED = 50_000
 
 
-def _plain(values: Any) -> list[Any]:
+def _for_json(values: Any) -> list[Any]:
     column = pd.Series(values).astype(object)
     listed = [x.item() if isinstance(x, np.generic) else x for x in column.where(column.notna(), None)]
     try:
@@ -27,21 +27,22 @@ def _plain(values: Any) -> list[Any]:
     return listed
 
 
-def all_labels(own: Any) -> pd.Index:
+def all_labels(local: Any) -> pd.Index:
     """Every process's labels, one process after another."""
     if not is_distributed():
-        return own
-    return pd.Index([label for part in processes.gather(_plain(own)) for label in part], name=own.name)
+        return local
+    return pd.Index([label for part in processes.gather(_for_json(local)) for label in part], name=local.name)
 
 
-def all_rows(own: pd.DataFrame) -> pd.DataFrame:
+def all_rows(local: pd.DataFrame) -> pd.DataFrame:
+    """Every process's rows, one process after another."""
     if not is_distributed():
-        return own
-    if len({str(names) for names in processes.gather(list(map(str, own.columns)))}) > 1:
+        return local
+    if len({str(names) for names in processes.gather(list(map(str, local.columns)))}) > 1:
         raise ValueError("The processes have different columns. Give each the same ones, in the same order.")
-    columns = {name: pd.Series(all_labels(column)) for name, column in own.items()}
-    is_category = np.any(processes.gather([kind.name == "category" for kind in own.dtypes]), axis=0)
-    return pd.DataFrame(columns).astype(dict.fromkeys(own.columns[is_category], "category"))
+    columns = {name: pd.Series(all_labels(column)) for name, column in local.items()}
+    is_category = np.any(processes.gather([kind.name == "category" for kind in local.dtypes]), axis=0)
+    return pd.DataFrame(columns).astype(dict.fromkeys(local.columns[is_category], "category"))
 
 
 def representatives(frame: pd.DataFrame, units: NDArray | None = None) -> NDArray | slice:

@@ -20,6 +20,7 @@ _WIDEST_RANGE = 3e4
 # Text with more different numbers than this holds measurements, and not the codes of a category.
 _MOST_CODES = 10
 _NEARLY_ALL = 0.85
+_FLOAT32_ERROR = 2.0**-23
 # What Python, NumPy and pandas make of a missing number when they turn it into text.
 _MISSING_AS_TEXT = ("", "nan", "NaN", "None", "<NA>")
 
@@ -88,7 +89,7 @@ def as_numbers(column: pd.Series) -> NDArray:
 
 
 def _text_holds_numbers(column: pd.Series) -> bool:
-    """Text that is nearly all numbers is refused. Numbers with leading zeros are codes."""
+    """Text that is nearly all numbers is refused, unless it has the codes of a category: 007, or 3+."""
     codes, distinct = pd.factorize(column)
     texts = pd.Series(distinct, dtype=object)
     numbers, is_odd = _parse_numbers(texts)
@@ -96,6 +97,8 @@ def _text_holds_numbers(column: pd.Series) -> bool:
     if texts[is_number].str.fullmatch(r"0\d+").any():
         return False
     are_measurements = is_number.sum() > max(_MOST_CODES, is_odd.sum())
+    if not are_measurements and texts[is_odd].str.fullmatch(r"\d+ ?(\+|[-–] ?\d*)").all():
+        return False
     is_odd_row, n_numbers = is_odd[codes] & (codes >= 0), is_number[codes[codes >= 0]].sum()
     n_entries = n_numbers + is_odd_row.sum()
     if is_odd.any() and (are_measurements or n_numbers >= _NEARLY_ALL * n_entries):
@@ -164,11 +167,14 @@ def _two_values(column: pd.Series) -> pd.Index | None:
 @np.errstate(over="ignore")
 def _place_between(values: pd.Index, column: pd.Series) -> NDArray:
     """Each entry on the scale that has the first of two `values` at 0, and the second at 1."""
-    places, (first, second) = find_labels(values, column).astype(float), values.to_numpy(float) / 2
-    if (is_other := places < 0).any():
-        numbers = as_numbers(column.astype(object).where(is_other))[is_other] / 2
-        places[is_other] = np.clip((numbers - first) / (second - first), -1e100, 1e100)
-    return places
+    if column.dtype.kind not in "biuf":  # it may have "True" for 1
+        codes = find_labels(values, column)
+        column = column.astype(object).mask(codes >= 0, values.to_numpy()[codes])
+    # Halving keeps the difference of two huge numbers finite.
+    numbers, (first, second) = as_numbers(column) / 2, values.to_numpy(float) / 2
+    places = np.clip((numbers - first) / (second - first), -1e100, 1e100)
+    nearest = np.where(places > 0.5, second, first)
+    return np.where(np.abs(numbers - nearest) <= _FLOAT32_ERROR * np.abs(nearest), places > 0.5, places)
 
 
 class Encoding(NamedTuple):
@@ -196,7 +202,7 @@ class Encoding(NamedTuple):
         """x with the model's `columns`, by name if it and the training table are data frames."""
         frame = as_frame(x)
         if self.by_name and isinstance(x, pd.DataFrame):
-            if absent := [name for name in columns if name in self.used and name not in frame]:
+            if absent := [name for name in self.used if name in columns and name not in frame]:
                 raise ValueError(f"X has no column {absent[0]!r}. Add it, as NaN if its values are unknown.")
             return frame
         if frame.shape[1] != len(columns):
@@ -226,7 +232,7 @@ class Encoding(NamedTuple):
                 with np.errstate(over="ignore"):
                     x[:, position] = (as_numbers(column) - self.centre[position]) / self.scale[position]
         for name, value in self.constants.items():
-            if name in frame:
+            if name in frame and not frame[name].isin([value]).all():
                 is_given = (frame[name].notna() & ~frame[name].isin(_MISSING_AS_TEXT)).to_numpy()
                 cause = f": in training it was always {'missing' if pd.isna(value) else value}"
                 _warn_ignored(frame[name], is_given & (find_labels([value], frame[name]) < 0), cause)
@@ -261,12 +267,12 @@ def _scaling(column: pd.Series, is_strict: bool) -> tuple[float, float, float] |
     if len(distinct := np.unique(values)) < 2:
         return None
     # Dividing by the range first keeps the squares of huge or tiny numbers finite.
-    reach = distinct[-1] / 2 - distinct[0] / 2
-    low, high = np.quantile(values / reach, [0.05, 0.95])
+    half_range = distinct[-1] / 2 - distinct[0] / 2
+    low, high = np.quantile(values / half_range, [0.05, 0.95])
     # A gross outlier must not set the scale, or all else would shrink to a point.
     margin = 2 * (high - low) or np.inf
-    bulk = np.clip(values / reach, low - margin, high + margin)
-    centre, scale = reach * bulk.mean(), reach * np.ptp(bulk) * (bulk / np.ptp(bulk)).std()
+    bulk = np.clip(values / half_range, low - margin, high + margin)
+    centre, scale = half_range * bulk.mean(), half_range * np.ptp(bulk) * (bulk / np.ptp(bulk)).std()
     if is_strict and (is_far := np.abs(numbers - centre) / _WIDEST_RANGE >= scale).any():
         row = int(is_far.argmax())
         raise ValueError(
@@ -274,11 +280,8 @@ def _scaling(column: pd.Series, is_strict: bool) -> tuple[float, float, float] |
             f"{_WIDEST_RANGE:,.0f} standard deviations from the rest. "
             "Make it missing if it is a code, or take logarithms."
         )
-    return (
-        centre,
-        scale,
-        min(np.median(np.diff(distinct) / scale), _WIDEST_RANGE) ** 2 / 12 + LEAST_CELL_VARIANCE,
-    )
+    step = min(np.median(np.diff(distinct) / scale), _WIDEST_RANGE)
+    return centre, scale, step**2 / 12 + LEAST_CELL_VARIANCE
 
 
 def learn_encoding(

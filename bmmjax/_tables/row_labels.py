@@ -57,19 +57,15 @@ def row_namer(values: Any) -> Place:
     def name(row: int) -> str:
         index = getattr(values, "index", None)
         is_labelled = isinstance(index, pd.Index) and not index.equals(pd.RangeIndex(len(index)))
-        return f"In row {row}" + (
-            f" (label {values.index[row : row + 1].tolist()[0]!r})" if is_labelled else ""
-        )
+        label = f" (label {values.index[row : row + 1].tolist()[0]!r})" if is_labelled else ""
+        return f"In row {row}{label}"
 
     return name
 
 
 def _are_misaligned(one: Any, other: Any) -> bool:
-    if (
-        not (isinstance(one, pd.Index) and isinstance(other, pd.Index))
-        or len(one) != len(other)
-        or one.equals(other)
-    ):
+    are_labelled = isinstance(one, pd.Index) and isinstance(other, pd.Index)
+    if not are_labelled or len(one) != len(other) or one.equals(other):
         return False
     # Default labels say nothing about which row is which, unless the others are a shuffle of them.
     is_default = any(labels.equals(pd.RangeIndex(len(labels))) for labels in (one, other))

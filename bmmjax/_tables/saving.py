@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import pandas as pd
+
 from bmmjax._tables.cluster_sums import ClusterSums
 from bmmjax._tables.encoding import Encoding
 
@@ -32,9 +34,19 @@ def read_encoding(state: dict[str, Any]) -> Encoding:
     )
 
 
+def _are_two_numbers(levels: pd.Index) -> bool:
+    return len(levels) == 2 and levels.inferred_type in ("integer", "floating", "mixed-integer-float")
+
+
 def encoding_from_format_1(old: dict[str, Any]) -> dict[str, Any]:
-    unchanged = {name: old[name] for name in ("columns", "numeric", "centre", "scale", "levels", "constants")}
-    return unchanged | {"matched_by_name": old["by_name"], "rounding_variance": old["cell_variance"]}
+    unchanged = {name: old[name] for name in ("columns", "numeric", "centre", "scale", "constants")}
+    # Format 1 does not tell a two-valued numeric column from a category with two numbers as its levels.
+    levels = {
+        name: known.infer_objects() if _are_two_numbers(known) else known
+        for name, known in old["levels"].items()
+    }
+    renamed = {"matched_by_name": old["by_name"], "rounding_variance": old["cell_variance"]}
+    return unchanged | renamed | {"levels": levels}
 
 
 def write_sums(sums: ClusterSums) -> dict[str, Any]:

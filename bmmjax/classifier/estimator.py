@@ -21,7 +21,7 @@ from bmmjax._tables.base_estimator import TableEstimator
 from bmmjax._tables.cluster_sums import sum_clusters
 from bmmjax._tables.encoding import as_frame, learn_encoding
 from bmmjax._tables.row_labels import check_same_order, find_labels
-from bmmjax.classifier import inputs, reports
+from bmmjax.classifier import inputs
 from bmmjax.classifier.class_mixtures import Schedule
 from bmmjax.classifier.density import Settings
 from bmmjax.classifier.ensemble import fit_classifier
@@ -39,23 +39,29 @@ _PAPER = {"concentration": 0.1, "variance": 0.1}
 _SCHEDULES = {"pool": Schedule(40, 6), "mixture": Schedule(100, 12), "paper": Schedule(500, 50)}
 
 
+@contextlib.contextmanager
+def _computing() -> Iterator[None]:
+    with double_precision(), one_blas_thread():
+        yield
+
+
 @on_device
 class DPMixtureClassifier(ClassifierMixin, TableEstimator):
     """Bayes' rule on a Dirichlet-process mixture for each class, for tables of numbers and categories.
 
     P(c | x) ∝ P(c) Σ_h w_ch f(x | θ_ch). Missing values are integrated out, an unseen category counts as
-    missing, and results do not depend on the columns' units.
+    missing and gives a warning, and results do not depend on the columns' units.
 
     Args:
         configuration: "pool" joins that classifier to three other Bayes classifiers, with weights that
             calibrate their leave-one-out predictions. "mixture" is that classifier alone. "paper" is
             Franzolini's model: independent columns of a known variance, within classes that are each
             standardised by themselves.
-        priors: the classes' probabilities where the model will be used: "uniform", one weight a class
+        priors: the classes' probabilities where the model will be used: "uniform", one weight per class
             in sorted order, or a mapping. By default they are the training shares.
         n_components: the truncation of each class's mixture: 4 to 48, by the size of the largest class.
         concentration: learned by default, and 0.1 in the paper's model.
-        variance: of the paper's kernel, in units of a class's own variance: 0.1 by default.
+        variance: of the paper's kernel, in units of the class's variance: 0.1 by default.
         n_sweeps: half of them are warm-up. There are 40, 100 and 500 in the three configurations.
         max_loo_rows: a larger table has leave-one-out predictions for a stratified sample of this size.
         random_state: the seed.
@@ -114,40 +120,37 @@ class DPMixtureClassifier(ClassifierMixin, TableEstimator):
         if self.n_sweeps is not None:
             n_sweeps = whole_number(self.n_sweeps, "n_sweeps", smallest=8)
             schedule = Schedule(n_sweeps, int(np.clip(n_sweeps // 7, 2, 50)))
-        size = (
-            None
-            if self.n_components is None
-            else whole_number(self.n_components, "n_components", MAX_COMPONENTS)
-        )
+        if (size := self.n_components) is not None:
+            size = whole_number(size, "n_components", MAX_COMPONENTS)
         return Settings(size, chosen.get("concentration"), chosen.get("variance"), schedule)
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Fit to the rows of X, with one label a row in y."""
+        """Fit to the rows of X, with one label per row in y."""
         settings, seed = self._settings(), make_seed(self.random_state)
         check_same_order(X, y, ("X", "y"))
         frame = as_frame(inputs.checked_table(self, X, is_new=False))
         classes, codes = inputs.encode_labels(y, len(frame))
         priors = None if self.priors is None else inputs.class_priors(self.priors, classes)
         encoding = learn_encoding(frame, isinstance(X, pd.DataFrame), is_strict=False)
-        most = whole_number(self.max_loo_rows, "max_loo_rows", smallest=100)
+        max_loo_rows = whole_number(self.max_loo_rows, "max_loo_rows", smallest=100)
         x, levels = encoding.encode(frame), tuple(map(len, encoding.levels.values()))
-        kept, twin = without_copies(x, codes) if self.configuration == "pool" else [np.arange(len(x))] * 2
-        scored = stratified_sample(codes[kept], most, np.random.default_rng(seed))
+        is_pooled = self.configuration == "pool"
+        kept, original = without_copies(x, codes) if is_pooled else [np.arange(len(x))] * 2
+        scored = stratified_sample(codes[kept], max_loo_rows, np.random.default_rng(seed))
         training = Training(x[kept], codes[kept], levels, encoding.cell_variance, scored)
-        with self._computing(), progress_bar("Sampling", settings.schedule.n_sweeps, self.progress) as tick:
-            fit = fit_classifier(training, settings, self.configuration == "pool", seed, tick)
+        with _computing(), progress_bar("Sampling", settings.schedule.n_sweeps, self.progress) as tick:
+            fit = fit_classifier(training, settings, is_pooled, seed, tick)
 
         self._classifier, self._encoding, self._seed = fit.classifier, encoding, seed
         self._record_columns(frame.columns)
         self.classes_, self.n_iter_ = classes, settings.schedule.n_sweeps
         self.class_prior_ = class_shares(np.bincount(codes)) if priors is None else priors
-        self.n_components_ = (
-            1 if fit.classifier.density is None else fit.classifier.density.mixtures.mass.shape[2]
-        )
-        self._components = fit.components[twin].astype(np.int32)
+        density = fit.classifier.density
+        self.n_components_ = 1 if density is None else density.mixtures.mass.shape[2]
+        self._components = fit.components[original].astype(np.int32)
         self._sums = sum_clusters(x, encoding, self._components, len(classes) * self.n_components_)
-        rows = np.flatnonzero(np.isin(twin, scored))
-        left_out = self._under_priors(fit.left_out)[np.searchsorted(scored, twin[rows])]
+        rows = np.flatnonzero(np.isin(original, scored))
+        left_out = self._under_priors(fit.left_out)[np.searchsorted(scored, original[rows])]
         self._record_left_out(left_out, rows, codes[rows])
         return self
 
@@ -158,15 +161,14 @@ class DPMixtureClassifier(ClassifierMixin, TableEstimator):
         self.loo_probabilities_ = pd.DataFrame(
             np.exp(log_probabilities), pd.Index(rows, name="row"), self.classes_
         )
-        self.loo_confusion_ = reports.confusion(self.classes_, y, log_probabilities.argmax(axis=1))
+        predicted, classes = log_probabilities.argmax(axis=1), pd.Index(self.classes_)
+        counts = np.bincount(y * len(classes) + predicted, minlength=len(classes) ** 2)
+        self.loo_confusion_ = pd.DataFrame(
+            counts.reshape(len(classes), -1), classes.rename("true"), classes.rename("predicted")
+        )
         weights = sample_weights(y, self._sizes().sum(axis=1))
-        self.loo_accuracy_ = float(np.average(log_probabilities.argmax(axis=1) == y, weights=weights))
+        self.loo_accuracy_ = float(np.average(predicted == y, weights=weights))
         self.loo_log_loss_ = float(-np.average(log_probabilities[np.arange(len(y)), y], weights=weights))
-
-    @contextlib.contextmanager
-    def _computing(self) -> Iterator[None]:
-        with double_precision(), one_blas_thread():
-            yield
 
     def _log_priors(self) -> NDArray:
         with np.errstate(divide="ignore"):
@@ -181,7 +183,7 @@ class DPMixtureClassifier(ClassifierMixin, TableEstimator):
         return frame, self._encoding.encode(frame)
 
     def _log_densities(self, x: NDArray) -> NDArray:
-        with self._computing():
+        with _computing():
             return self._classifier.log_densities(x)
 
     def _log_probabilities(self, frame: pd.DataFrame, x: NDArray, log_densities: NDArray) -> NDArray:
@@ -189,15 +191,16 @@ class DPMixtureClassifier(ClassifierMixin, TableEstimator):
             return self._classifier.log_probabilities(x, self._classifier.log_densities(x))
 
         offsets = self._encoding.offsets(frame)
-        with self._computing():
+        with _computing():
             nearest = self._classifier.log_probabilities(x, log_densities)
             return self._under_priors(two_valued.interpolate(nearest, at_other_value, x, offsets))
 
     def _in_users_units(self, log_densities: NDArray, frame: pd.DataFrame, x: NDArray) -> NDArray:
         """This also counts each value that training never showed as about as likely as one more row."""
         encoding, n_trained = self._encoding, len(self._components)
-        is_given = frame[list(encoding.levels)].notna().to_numpy(bool)
-        n_unseen = (is_given & np.isnan(x[:, len(encoding.numeric) :])).sum(axis=1)
+        is_category = ~pd.Index(encoding.used).isin([*encoding.numeric, *encoding.two_valued])
+        is_given = frame[encoding.used].loc[:, is_category].notna().to_numpy(bool)
+        n_unseen = (is_given & np.isnan(x[:, is_category])).sum(axis=1)
         novelty = two_valued.log_novelty(encoding.offsets(frame), n_trained) - n_unseen * np.log1p(n_trained)
         return log_densities + (encoding.log_jacobian(x) + novelty)[:, None]
 
@@ -238,7 +241,7 @@ class DPMixtureClassifier(ClassifierMixin, TableEstimator):
         def by_row(x: NDArray, _: Any = None) -> NDArray:
             return self._classifier.drawn_log_probabilities(x, count, self._seed).swapaxes(0, 1)
 
-        with self._computing():
+        with _computing():
             logs = two_valued.interpolate(by_row(x), by_row, x, self._encoding.offsets(frame))
             return np.exp(self._under_priors(logs.swapaxes(0, 1)))
 
@@ -249,7 +252,7 @@ class DPMixtureClassifier(ClassifierMixin, TableEstimator):
         return low, high
 
     def class_log_densities(self, X: Any) -> NDArray:
-        """(rows, classes): the log predictive density of each row's observed values, in their own units."""
+        """(rows, classes): the log predictive density of a row's observed values, in the columns' units."""
         frame, x = self._encode(X)
         return self._in_users_units(self._log_densities(x), frame, x)
 
@@ -265,7 +268,7 @@ class DPMixtureClassifier(ClassifierMixin, TableEstimator):
             raise ValueError(f"label is {label!r}, but must be one of the classes {self.classes_.tolist()}.")
         generator = np.random.default_rng(self._seed if random_state is None else make_seed(random_state))
         density = self._classifier.density
-        with self._computing():
+        with _computing():
             x = np.empty((count, 0)) if density is None else density.simulate(position, count, generator)
         frame = self._encoding.decode(x)
         return frame if self._encoding.by_name else frame.to_numpy()
@@ -276,7 +279,7 @@ class DPMixtureClassifier(ClassifierMixin, TableEstimator):
 
     def _subcluster_of_components(self) -> NDArray:
         sizes, density = self._sizes(), self._classifier.density
-        with self._computing():
+        with _computing():
             return 0 * sizes if density is None else subcluster_of_components(density.mixtures, sizes)
 
     @property
@@ -284,12 +287,17 @@ class DPMixtureClassifier(ClassifierMixin, TableEstimator):
         return self._subcluster_of_components().ravel()[self._components]
 
     def subclusters(self) -> pd.DataFrame:
-        """One row a sub-cluster of a class: its size, and each column's mean and sd, or its mode."""
-        merged = self._subcluster_of_components()
-        return reports.describe_subclusters(self._sums, self._encoding, self.classes_, merged)
+        """One row per sub-cluster of a class: its size, and each column's mean and sd, or its mode."""
+        subclusters = self._subcluster_of_components()
+        destination = (subclusters + self.n_components_ * np.arange(len(self.classes_))[:, None]).ravel()
+        table = self._sums.merged(destination, len(destination)).describe(self._encoding).query("size > 0")
+        position, number = np.divmod(table.index, self.n_components_)
+        table["share"] = table["size"] / np.bincount(position, table["size"])[position]
+        keys = pd.MultiIndex.from_arrays([self.classes_[position], number], names=["class", "subcluster"])
+        return table.set_axis(keys)
 
     def summary(self) -> pd.DataFrame:
-        """One row a class: its training rows, its prior, and its leave-one-out recall and precision."""
+        """One row per class: its training rows, its prior, and its leave-one-out recall and precision."""
         rows, table = self._sizes().sum(axis=1), self.loo_confusion_.rename_axis(index=None, columns=None)
         # A sample has more than its share of rare classes.
         table = table.mul(rows / table.sum(axis=1), axis=0)

@@ -17,26 +17,22 @@ _MOST_FRACTIONS = 10
 
 def checked_table(estimator: Any, X: Any, is_new: bool) -> Any:
     """A data frame as it is, and anything else as the array that scikit-learn's conventions allow."""
-    if (
-        is_new
-        and isinstance(X, pd.Series)
-        and set(getattr(estimator, "feature_names_in_", [None])) <= set(X.index)
-    ):
+    has_names = hasattr(estimator, "feature_names_in_")
+    if is_new and has_names and isinstance(X, pd.Series) and set(estimator.feature_names_in_) <= set(X.index):
         return X.to_frame().T  # one row of a data frame
-    if isinstance(X, pd.DataFrame) or np.ma.isMaskedArray(X):
-        return X if isinstance(X, pd.DataFrame) else as_frame(X).to_numpy()
+    if isinstance(X, pd.DataFrame):
+        return X
+    if np.ma.isMaskedArray(X) or (is_new and has_names):  # matched by position, without a warning
+        return as_frame(X).to_numpy()
     table = np.asarray(X, object) if isinstance(X, list | tuple) else X
-    options = {"dtype": None, "ensure_all_finite": False}
-    if is_new and hasattr(estimator, "feature_names_in_"):  # matched by position, without a warning
-        return as_frame(table).to_numpy()
-    return validate_data(estimator, table, reset=not is_new, **options)
+    return validate_data(estimator, table, reset=not is_new, dtype=None, ensure_all_finite=False)
 
 
 def encode_labels(y: Any, n_rows: int) -> tuple[NDArray, NDArray]:
     """The sorted classes, and each row's position among them."""
     if y is None:
         raise ValueError(
-            "The classifier requires y to be passed, but the target y is None. Give one label a row."
+            "The classifier requires y to be passed, but the target y is None. Give one label per row."
         )
     if isinstance(y, list | tuple) and len(set(map(type, y))) > 1:
         y = pd.Series(y, dtype=object)
@@ -44,7 +40,7 @@ def encode_labels(y: Any, n_rows: int) -> tuple[NDArray, NDArray]:
     values = np.asarray(y.infer_objects() if isinstance(y, pd.Series) and not is_mixed else y)
     values = values if values.ndim == 1 else column_or_1d(values, warn=True)
     if len(values) != n_rows:
-        raise ValueError(f"y has {len(values):,} labels for {n_rows:,} rows. Give one label a row.")
+        raise ValueError(f"y has {len(values):,} labels for {n_rows:,} rows. Give one label per row.")
     codes, _ = pd.factorize(values, sort=True)
     is_bad = (codes < 0) | (np.isinf(values) if values.dtype.kind == "f" else False)
     if is_bad.any():
@@ -67,7 +63,7 @@ def encode_labels(y: Any, n_rows: int) -> tuple[NDArray, NDArray]:
 
 
 def class_priors(priors: Any, classes: NDArray) -> NDArray:
-    """From "uniform", one weight a class in their order, or a mapping from class to weight."""
+    """From "uniform", one weight per class in their order, or a mapping from class to weight."""
     if isinstance(priors, str) and priors == "uniform":
         priors = np.ones(len(classes))
     elif isinstance(priors, Mapping | pd.Series):

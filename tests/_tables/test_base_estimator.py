@@ -86,6 +86,21 @@ def test_other_processes_get_every_option():
 
 
 VECTORS = dict.fromkeys(["check_fit1d", "check_fit2d_predict1d"], "A vector is read as one column.")
+PANELS = {
+    **dict.fromkeys(
+        ["check_n_features_in", "check_n_features_in_after_fitting"],
+        "A matrix is subjects × times, so it has one feature.",
+    ),
+    **dict.fromkeys(
+        ["check_estimators_empty_data_messages", "check_fit2d_1sample", "check_fit2d_predict1d"],
+        "The input is refused, but the message speaks of subjects and times.",
+    ),
+    **dict.fromkeys(
+        ["check_estimator_sparse_tag", "check_estimator_sparse_array", "check_estimator_sparse_matrix"],
+        "A sparse matrix is refused, but as an array of the wrong shape.",
+    ),
+    "check_methods_sample_order_invariance": "predict_proba has one row per subject and time.",
+}
 
 
 @pytest.mark.slow
@@ -95,8 +110,9 @@ VECTORS = dict.fromkeys(["check_fit1d", "check_fit2d_predict1d"], "A vector is r
         (bmmjax.DPMixture(**BRIEF, kernel="diagonal"), VECTORS),
         (bmmjax.DPMixtureRegressor(**BRIEF), VECTORS),
         (bmmjax.DPMixtureClassifier(n_components=4, n_sweeps=8), {}),
+        (bmmjax.DynamicClustering(**BRIEF, tails="normal", coarsen=False), PANELS),
     ],
-    ids=["mixture", "regressor", "classifier"],
+    ids=["mixture", "regressor", "classifier", "panel"],
 )
 def test_scikit_learns_checks(model, exemptions):
     results = check_estimator(model, on_skip=None, on_fail=None)
@@ -104,4 +120,4 @@ def test_scikit_learns_checks(model, exemptions):
         result["check_name"]: result["exception"] for result in results if result["status"] == "failed"
     }
     assert failures.keys() == exemptions.keys(), failures
-    assert sum(result["status"] == "passed" for result in results) > 35
+    assert sum(result["status"] == "passed" for result in results) > 25

@@ -15,6 +15,7 @@ COLUMNS = {
     "count": AGES,
     "dose": np.tile([0.1, 0.3], 20),
     "flag": np.tile([0, 1], 20),
+    "rate": np.tile([1000.1, 1000.2], 20),
     "truth": np.tile([True, False], 20),
     "code": pd.Categorical(np.tile([3, 1, 2, 7], 10)),
     "fraction": pd.Categorical(np.tile([0.1, 0.7, 1 / 3, 2.2], 10)),
@@ -108,11 +109,12 @@ def test_text_is_numbers_only_where_it_cannot_be_codes():
         site=np.tile(["1", "2", "3", "4"], 10),
         postcode=[f"{number % 20:05}" for number in AGES],
         children=np.tile(["1", "2", "3+", "1"], 10),
+        siblings=["0", "1", "2"] * 12 + ["3-4", "5+", "0", "1"],
         declared=pd.Categorical(AGES),
     )
     assert encoding.numeric == ["age"]
     assert encoding.centre == pytest.approx(AGES.mean())
-    assert list(encoding.levels) == ["site", "postcode", "children", "declared"]
+    assert list(encoding.levels) == ["site", "postcode", "children", "siblings", "declared"]
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import saved_models
 from scipy import stats
 
 import bmmjax
@@ -92,3 +93,9 @@ def test_a_panel_is_read_alike_in_any_dtype():
     doubled = panel.assign(flag=2 * panel.flag)
     pd.testing.assert_frame_equal(model.predict_proba(doubled), model.predict_proba(panel))
     assert model.score(doubled) < model.score(panel)
+
+
+def test_a_model_of_format_1_reads_new_numbers_too():
+    model = bmmjax.load(saved_models.file_of("dp mixture classifier", 1))
+    rows = saved_models.TABLE[:2]
+    np.testing.assert_allclose(model.predict_proba(rows.assign(flag=[-1, 2])), model.predict_proba(rows))
