@@ -6,6 +6,7 @@ leading terms on paper, so that large numbers never cancel at run time.
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -57,7 +58,7 @@ def log_remainder(ratio: Array, v: Array) -> Array:
     return jnp.where(near_one, 0, exponent * math.log(2) + 2 * (reduced - v)) + _atanh_remainder(reduced)
 
 
-def stirling_series(inverse: Array, order: int) -> Array:
+def _stirling_series(inverse: Array, order: int) -> Array:
     """x**order times the derivative of that order of Stirling's remainder, at x = 1 / inverse >= SHIFT."""
     coefficients = [
         bernoulli / (2 * j * (2 * j - 1)) * math.prod(1 - 2 * j - i for i in range(order))
@@ -66,25 +67,33 @@ def stirling_series(inverse: Array, order: int) -> Array:
     return inverse * _polynomial(coefficients, inverse * inverse)
 
 
-def shift_product(x: Array) -> tuple[Array, Array, Array]:
-    """P(x) = x (x + 1) ... (x + SHIFT - 1), and its first two derivatives."""
-    # Pairing x + j with x + 7 - j leaves a quartic in q.
-    q, slope = x * (x + 7), 2 * x + 7
-    first = ((4 * q + 84) * q + 504) * q + 720
-    second = (12 * q + 168) * q + 504
-    return (((q + 28) * q + 252) * q + 720) * q, first * slope, second * slope * slope + 2 * first
+class GammaRemainders(NamedTuple):
+    """lnΓ(x) and its derivatives, by Stirling's series δ at y = x + shift.
+
+    lnΓ(x) = (x − ½) ln y − y + ½ ln 2π + value
+    ψ(x)   = ln y + (slope − ½) / y − reciprocals
+    ψ′(x)  = 1 / y + (curvature + ½) / y² + squared_reciprocals
+    """
+
+    inverse: Array  # 1 / y
+    value: Array
+    slope: Array  # y δ′(y)
+    curvature: Array  # y² δ″(y)
+    reciprocals: Array  # Σ 1 / (x + j) over the shift
+    squared_reciprocals: Array
 
 
-def gamma_remainders(x: Array) -> tuple[Array, Array]:
-    """δ(x) = lnΓ(x) − (x − ½) ln x + x − ½ ln 2π, and u(x) = x δ′(x) = x (ψ(x) − ln x) + ½."""
-    is_small = x < SHIFT
-    small = jnp.where(is_small, x, 1)
-    shifted = jnp.where(is_small, x + SHIFT, x)
-    delta, u = stirling_series(1 / shifted, 0), stirling_series(1 / shifted, 1)
-
-    top = small + SHIFT
-    product, slope, _ = shift_product(small)
-    growth = log(top / small)
-    delta_below = (small + 0.5) * growth + log(top ** (SHIFT - 1) * small / product) - SHIFT + delta
-    u_below = small * (growth - slope / product + (u - 0.5) / top) + 0.5
-    return jnp.where(is_small, delta_below, delta), jnp.where(is_small, u_below, u)
+def gamma_remainders(x: Array, shift: Array) -> GammaRemainders:
+    """`shift` is `SHIFT`, or 0 where x is at least that."""
+    inverse = 1 / (x + shift)
+    # The product of (x + j) / y over the shift. Pairing j with 7 − j leaves a quartic in q.
+    unit, q = inverse * inverse, (x * inverse) * ((x + 7) * inverse)
+    outer, inner = q * (q + 12 * unit), (q + 6 * unit) * (q + 10 * unit)
+    d_outer, d_inner, d_q = 2 * q + 12 * unit, 2 * q + 16 * unit, (2 * x + 7) * unit
+    first, half_second = d_outer * inner + outer * d_inner, outer + inner + d_outer * d_inner
+    product = jnp.where(shift > 0, outer * inner, 1)
+    scale = jnp.where(shift > 0, 1 / product, 0)
+    reciprocals = first * d_q * scale
+    squares = reciprocals * reciprocals - 2 * (half_second * d_q * d_q + first * unit) * scale
+    value, slope, curvature = (_stirling_series(inverse, order) for order in range(3))
+    return GammaRemainders(inverse, value - log(product), slope, curvature, reciprocals, squares)

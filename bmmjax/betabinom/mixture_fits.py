@@ -10,7 +10,7 @@ from scipy.special import softmax
 
 from bmmjax._tables.row_labels import check_same_order, row_namer
 from bmmjax.betabinom.count_checks import check_series
-from bmmjax.betabinom.pointwise import log_joint
+from bmmjax.betabinom.pmf import log_joint
 
 _OVERALL = ("family", "n_components", "n_observations", "log_likelihood", "converged")
 _OF_COMPONENTS = ("weights", "mean", "overdispersion", "alpha", "beta", "boundary")

@@ -16,8 +16,8 @@ from jax import Array, lax
 
 from bmmjax._numerics.arrays import AnyArray, fold
 from bmmjax._numerics.special import log
-from bmmjax.betabinom import rising
 from bmmjax.betabinom.coordinates import Pads, Proportions, break_sticks, component_count, decode
+from bmmjax.betabinom.digamma import Rising, Shape, prepare_shape, rising
 
 
 class Strips(NamedTuple):
@@ -54,7 +54,7 @@ class _Components(NamedTuple):
     size: Array  # 1 / θ
     log_weights: Array
     stick_scores: Array  # (K, K − 1): the derivative of each log-weight in each stick
-    base: rising.Base
+    shapes: Shape  # α, β and α + β
 
 
 class _Sums(NamedTuple):
@@ -76,8 +76,8 @@ def _components(value: Array, complement: Array, weights: Array) -> _Components:
     lead = np.arange(k)[:, None, None] - np.arange(k - 1)[:, None]
     stick_scores = (lead == 0) / value[2 * k :] - (lead > 0) / complement[2 * k :]
     log_weights = jnp.where(weights > 0, log(jnp.where(weights > 0, weights, 1)), -1e300)
-    base = rising.prepare(jnp.concatenate([rates * size, size[None]]))
-    return _Components(log(rates), 1 / rates, size, log_weights, stick_scores, base)
+    shapes = prepare_shape(jnp.concatenate([rates * size, size[None]]))
+    return _Components(log(rates), 1 / rates, size, log_weights, stick_scores, shapes)
 
 
 def _cell_terms(components: _Components, cells: Array, overdispersed: Array) -> _Sums:
@@ -86,9 +86,9 @@ def _cell_terms(components: _Components, cells: Array, overdispersed: Array) -> 
     counts = jnp.stack([h, n - h, n])[:, None]
     # The branch is also a fusion boundary. Without one, XLA on a CPU recomputes the special
     # functions inside each sum below, and takes ten times as long.
-    zero = jnp.zeros_like(components.base.shifted)
+    zero = jnp.zeros_like(components.shapes.x)
     value, first, second = lax.cond(
-        overdispersed, lambda: rising.rising(components.base, counts), lambda: rising.Rising(zero, zero, zero)
+        overdispersed, lambda: rising(components.shapes, counts), lambda: Rising(zero, zero, zero)
     )
     binomial = counts[:2] * components.log_rates
     joint = components.log_weights + (binomial[0] + binomial[1]) + (value[0] + value[1] - value[2])

@@ -1,4 +1,4 @@
-"""The beta-binomial log-pmf and its hand-derived gradient, in a form in which nothing cancels.
+"""The beta-binomial log-pmf (Rennie's equation 4) and its gradient, in a form in which nothing cancels.
 
 With k = n − h, s = α + β, A = α + h, B = β + k, N = s + n and Δ = (hβ − kα) / N:
 
@@ -7,12 +7,12 @@ With k = n − h, s = α + β, A = α + h, B = β + k, N = s + n and Δ = (hβ �
     ∂/∂α    = ln(sA / Nα) + T(α, h) / α − T(s, n) / s,  and likewise for β
 
     D(x, E) = x ln(x/E) − (x − E)
-    Q(m)    = ½ ln 2πm + δ(m),  Q(0) = 0
-    R(x, m) = δ(x + m) − δ(x) − ½ ln((x + m) / x)
-    T(x, m) = m / 2(x + m) + x u(x + m) / (x + m) − u(x)
+    Q(m)    = ln m! − m ln m + m
+    R(x, m) = lnΓ(x + m) − lnΓ(x) − (x + m) ln(x + m) + x ln x + m
+    T(x, m) = x (ψ(x + m) − ψ(x) − ln(1 + m/x))
 
-δ and u are the remainders of log-gamma and digamma, so the gradient is Rennie's
-ψ(s) − ψ(α) − ψ(N) + ψ(A) with the logarithms inside the four digammas gathered into one.
+So the gradient is Rennie's ψ(s) − ψ(α) − ψ(N) + ψ(A), with the logarithms inside the four digammas gathered
+into one. R and T are small, and come from `digamma_terms`.
 """
 
 import math
@@ -20,11 +20,17 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
+from numpy.typing import NDArray
 
 from bmmjax._numerics.compensated import cross_difference, subtract, widen
-from bmmjax._numerics.special import gamma_remainders, log, log_remainder
+from bmmjax._numerics.special import log, log_remainder
+from bmmjax._numerics.shapes import map_blocks
+from bmmjax.betabinom.digamma import digamma_terms, prepare_shape
+
+_BLOCK = 4096
 
 
 class LogPmf(NamedTuple):
@@ -44,16 +50,19 @@ def _deviance(x: Array, expected: Array, gap: Array) -> tuple[Array, Array]:
 
 def _factorial_remainder(count: Array) -> Array:
     """Q(m)."""
-    positive = jnp.where(count > 0, count, 1)
-    return jnp.where(count > 0, 0.5 * log(2 * math.pi * positive) + gamma_remainders(positive)[0], 0)
+    x, shift, log_growth, remainders = prepare_shape(jnp.where(count > 0, count, 1))
+    stirling = remainders.value + (x - 0.5) * log_growth - shift
+    return jnp.where(count > 0, 0.5 * log(2 * math.pi * x) + stirling, 0)
 
 
-def _rising_remainders(shape: Array, count: Array) -> tuple[Array, Array]:
-    """R(x, m), and its derivative T(x, m) / x."""
-    top = shape + count
-    (delta, u), (top_delta, top_u) = gamma_remainders(shape), gamma_remainders(top)
-    slope = (0.5 * count + shape * top_u) / top - u
-    return top_delta - delta - 0.5 * log(top / shape), jnp.where(count > 0, slope / shape, 0)
+def _rising_remainders(x: Array, m: Array) -> tuple[Array, Array]:
+    """R(x, m), and its derivative T(x, m) / x. The logarithms here undo the shift of a small x."""
+    shape, top = prepare_shape(x), x + m
+    terms, v = digamma_terms(shape, m), shape.shift / (2 * top + shape.shift)
+    top_growth = 2 * v + log_remainder(1 + shape.shift / top, v)
+    value = terms.log_gamma + top * top_growth - x * shape.log_growth
+    value -= 0.5 * log((top + shape.shift) * shape.remainders.inverse)
+    return jnp.where(m > 0, value, 0), jnp.where(m > 0, terms.digamma / x + top_growth - shape.log_growth, 0)
 
 
 @jax.jit  # a gradient would otherwise trace it six times
@@ -64,6 +73,13 @@ def log_pmf_with_gradient(h: Array, n: Array, alpha: Array, beta: Array) -> LogP
     successes = widen(jnp.where(informative, h, 0), alpha.dtype)
     trials = widen(jnp.where(informative, n, 1), alpha.dtype)
     failures = subtract(trials, successes)
+
+    is_infinite = jnp.isinf(alpha) | jnp.isinf(beta)
+    never, always = (alpha == 0) | jnp.isinf(beta), (beta == 0) | jnp.isinf(alpha)
+    valid = (alpha >= 0) & (beta >= 0) & ~(never & always) & ~jnp.isnan(h + n)
+    possible = in_support & ~(never & (h > 0)) & ~(always & (h < n))
+    # At a shape of 0 the one-sided derivative is that at a tiny shape.
+    alpha, beta = (jnp.where(is_infinite, 1, jnp.where(x == 0, x + 1e-20, x)) for x in (alpha, beta))
 
     size, total = alpha + beta, trials.value
     top = size + total
@@ -76,10 +92,9 @@ def log_pmf_with_gradient(h: Array, n: Array, alpha: Array, beta: Array) -> LogP
         of_count, _ = _deviance(count, total * share, signed_gap)
         of_shape, log_ratio = _deviance(shape, size * share, -signed_gap)
         value += rising - _factorial_remainder(count) - of_count - of_shape
-        gradient.append(jnp.where(informative, slope - total_slope - log_ratio, 0))
+        gradient.append(jnp.where(informative & possible & ~is_infinite, slope - total_slope - log_ratio, 0))
 
-    value = jnp.where(informative, value, jnp.where(in_support, 0, -jnp.inf))
-    valid = (alpha > 0) & (beta > 0) & ~jnp.isnan(h + n)
+    value = jnp.where(possible, jnp.where(informative & ~never & ~always, value, 0), -jnp.inf)
     return LogPmf(*(jnp.where(valid, part, jnp.nan) for part in (value, gradient[0], gradient[1])))
 
 
@@ -115,7 +130,8 @@ def log_pmf(h: ArrayLike, n: ArrayLike, alpha: ArrayLike, beta: ArrayLike) -> Ar
     log p = ln C(n, h) + ln B(α + h, β + n − h) − ln B(α, β)
 
     The arguments broadcast. The result is accurate for shapes from 1e-8 to 1e15 and n up to 1e9, in
-    either precision. It is −inf for h outside [0, n], and NaN for a shape that is not positive.
+    either precision. It is −inf for h outside [0, n]. A shape of 0 or infinity gives the limit, in which the
+    rate is 0 or 1. The result is NaN for a negative shape, or if both are 0 or both are infinite.
     Derivatives are taken in the shapes; the counts are data.
 
     >>> round(float(log_pmf(5, 10, 1e15, 1e15)), 4)  # the binomial limit
@@ -124,3 +140,17 @@ def log_pmf(h: ArrayLike, n: ArrayLike, alpha: ArrayLike, beta: ArrayLike) -> Ar
     Reference: J. D. M. Rennie, "A Bayesian 2-Mixture Model" (2005), equation 4.
     """
     return _log_pmf(*align(h, n, alpha, beta))
+
+
+def log_pmfs(h: NDArray, n: NDArray, alpha: NDArray, beta: NDArray) -> NDArray:
+    """`log_pmf` in float64, on NumPy arrays that broadcast, through one compiled shape."""
+    arrays = np.array(np.broadcast_arrays(h, n, alpha, beta), float)
+    flat = arrays.reshape(4, -1)
+    values = map_blocks(lambda rows: log_pmf(*flat[:, rows]), flat.shape[1], _BLOCK) if flat.size else flat[0]
+    return values.reshape(arrays.shape[1:])
+
+
+def log_joint(h: NDArray, n: NDArray, weights: NDArray, alpha: NDArray, beta: NDArray) -> NDArray:
+    """ln w_k + ln p_k(h | n), with one row per observation and one column per component."""
+    with np.errstate(divide="ignore"):
+        return np.log(weights) + log_pmfs(h[:, None], n[:, None], alpha, beta)

@@ -12,7 +12,7 @@ from bmmjax.betabinom import coordinates
 from bmmjax.betabinom.cells import Block, Cells, Summary, coarse_cells, exact_cells, select, summarise
 from bmmjax.betabinom.coordinates import Mixtures, Proportions
 from bmmjax.betabinom.fitting.lanes import Engine, Problems, Solutions, Store, maximise, take, upload
-from bmmjax.betabinom.pointwise import log_joint
+from bmmjax.betabinom.pmf import log_joint
 from bmmjax.betabinom.results import Components, to_components
 
 _RESOLUTIONS = (8, 1)

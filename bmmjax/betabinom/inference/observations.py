@@ -8,7 +8,7 @@ from scipy.special import logsumexp, softmax
 
 from bmmjax.betabinom.inference import tails
 from bmmjax.betabinom.inference.population import Population
-from bmmjax.betabinom.pointwise import log_joint, log_pmfs
+from bmmjax.betabinom.pmf import log_joint, log_pmfs
 
 _PAIRS_A_CHUNK = 1 << 16
 
