@@ -17,7 +17,7 @@ class MixtureDistribution(dist.Distribution):
     """Successes in `total_count` trials from a mixture of beta-binomials, on the stable log-pmf.
 
     The last axis of `weights`, `alpha` and `beta` is the component. Their other axes broadcast with
-    `total_count` to the batch shape, so each observation can have parameters of its own.
+    `total_count` to the batch shape, so each observation can have different parameters.
 
     >>> uniform = MixtureDistribution(jnp.ones(1), jnp.ones(1), jnp.ones(1), total_count=3)
     >>> round(float(jnp.exp(uniform.log_prob(2))), 4)
@@ -44,6 +44,12 @@ class MixtureDistribution(dist.Distribution):
             jnp.atleast_1d(jnp.asarray(part, jnp.result_type(jnp.asarray(part), float)))
             for part in (weights, alpha, beta)
         ]
+        # Broadcasting would repeat a weight for each row, so that the weights add up to more than 1.
+        if {part.shape[-1] for part in parts[1:]} - {1, parts[0].shape[-1]}:
+            raise ValueError(
+                f"weights, alpha and beta have the shapes {[part.shape for part in parts]}, but "
+                "the last axis of each must be the component. For one value per row, write alpha[:, None]."
+            )
         self.weights, self.alpha, self.beta = jnp.broadcast_arrays(*parts)
         self.total_count = jnp.asarray(total_count)
         batch_shape = jnp.broadcast_shapes(self.weights.shape[:-1], self.total_count.shape)
@@ -96,7 +102,7 @@ def mixture_model(
 ) -> None:
     """A numpyro model of `h` successes in `n` trials. With `h=None` it simulates them.
 
-    The sites `weights`, `mean`, `overdispersion`, `alpha` and `beta` have one entry a component, in the
+    The sites `weights`, `mean`, `overdispersion`, `alpha` and `beta` have one entry per component, in the
     order of the means. The prior is weak: uniform weights, Jeffreys' prior on each mean, and a density
     of 1 / (ρ + 1/depth) on each overdispersion ρ, where depth is Σn² / Σn.
     """

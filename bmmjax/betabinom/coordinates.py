@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bmmjax.betabinom.cells import Summary
+from bmmjax.betabinom.count_pairs import Summary
 
 # Proportions stop this fraction of a pad short of 0 and 1, which keeps every parameter finite.
 FLOOR = 1e-11
@@ -75,7 +75,7 @@ def decode(point: Any, pads: Pads, limits: tuple[Any, Any]) -> Proportions:
     value = pads.low * (xp.expm1(xp.maximum(point - limits[0], 0)) * falling + FLOOR)
     complement = pads.high * (xp.expm1(xp.maximum(limits[1] - point, 0)) * rising + gap)
     total = value + complement
-    slope = (1 + pads.low + pads.high) * rising * falling
+    slope = (1 + pads.low + pads.high) * rising * falling / total
     return Proportions(value / total, complement / total, slope, falling - rising)
 
 

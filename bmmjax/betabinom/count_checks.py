@@ -41,6 +41,15 @@ def as_numbers(values: Any, name: str) -> NDArray:
     return np.where(values.mask, np.nan, array) if np.ma.is_masked(values) else array
 
 
+def without_rounding_errors(values: NDArray) -> NDArray:
+    """Make whole what only floating point keeps from being whole, as in 0.29 × 100, in either precision."""
+    if values.dtype.kind != "f" or np.array_equal(whole := np.rint(values), values):
+        return values
+    with np.errstate(invalid="ignore"):  # infinities are refused later
+        is_whole = np.abs(values - whole) <= np.minimum(1e-9 + 3e-7 * np.abs(whole), 0.01)
+    return np.where(is_whole, whole, values)
+
+
 def _refuse(is_bad: NDArray, values: NDArray, name: str, place: Place, cause: str) -> None:
     if is_bad.any():
         position, others = int(is_bad.argmax()), int(is_bad.sum()) - 1
@@ -75,29 +84,29 @@ def check_within_trials(h: NDArray, n: NDArray, names: Names, place: Place) -> N
 
 
 def as_column(values: Any, name: str, length: int | None = None) -> NDArray:
-    """One value a row. Given a `length`, a single number stands for every row."""
+    """One value per row. Given a `length`, a single number stands for every row."""
     array = as_numbers(values, name)
     if array.ndim > 2 or (array.ndim == 2 and array.shape[1] != 1):
         raise ValueError(
-            f"{name} has shape {array.shape}, but must have one value a row. "
-            "For a matrix with one series a column, use bmmjax.fit_many."
+            f"{name} has shape {array.shape}, but must have one value per row. "
+            "For a matrix with one series per column, use bmmjax.fit_many."
         )
     if length is None:
         return array.reshape(-1)
     if array.ndim and len(array) != length:
-        raise ValueError(f"{name} has {len(array):,} values for {length:,} rows. Give one value a row.")
+        raise ValueError(f"{name} has {len(array):,} values for {length:,} rows. Give one value per row.")
     return np.broadcast_to(array.reshape(-1), length)
 
 
 def check_series(
     h: Any, n: Any, weight: Any = None, names: Names | None = None, place: Place | None = None
 ) -> tuple[NDArray, NDArray, NDArray | None]:
-    """Successes and trials as int64 and weights as float64, each with one value a row."""
+    """Successes and trials as int64 and weights as float64, each with one value per row."""
     names, place = names or Names(), place or row_namer(h)
-    successes = as_column(h, names.successes)
+    successes = without_rounding_errors(as_column(h, names.successes))
     if len(successes) == 0:
         raise ValueError(f"{names.successes} is empty. Give at least one observation.")
-    trials = as_column(n, names.trials, len(successes))
+    trials = without_rounding_errors(as_column(n, names.trials, len(successes)))
     check_same_order(h, n, names[:2])
     check_counts(successes, names.successes, place)
     check_counts(trials, names.trials, place)

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from bmmjax._tables.row_labels import Place, check_same_order, row_namer
 from bmmjax.betabinom import count_checks as checks
-from bmmjax.betabinom.cells import merge
 from bmmjax.betabinom.count_checks import Names
+from bmmjax.betabinom.count_pairs import merge
 from bmmjax.betabinom.fitting.blocks import SeriesSource
 from bmmjax.betabinom.fitting.sources import (
     Entries,
@@ -24,7 +24,7 @@ from bmmjax.betabinom.fitting.sources import (
     values_at,
 )
 
-_ENTRIES_A_CHECK = 1 << 20
+_ENTRIES_PER_CHECK = 1 << 20
 
 
 class NamedSeries(NamedTuple):
@@ -50,7 +50,7 @@ def _long_table(h: Any, n: Any, sample_weight: Any, by: Any) -> NamedSeries:
     check_same_order(h, by, ("h", "by"))
     h, n, weight = checks.check_series(h, n, sample_weight)
     if np.shape(by) != h.shape:
-        raise ValueError(f"by has shape {np.shape(by)} for {len(h):,} rows. Give one label a row.")
+        raise ValueError(f"by has shape {np.shape(by)} for {len(h):,} rows. Give one label per row.")
     series, labels = pd.factorize(pd.Series(by))
     if (series < 0).any():
         raise ValueError(f"{place(series.argmin())}, by is missing. Give the row a label, or drop it.")
@@ -71,18 +71,20 @@ def as_matrix(values: Any, name: str, transpose: bool = False) -> Any:
         )
     matrix = matrix.T if transpose else matrix
     if isinstance(matrix, np.ndarray):
-        return matrix
+        return checks.without_rounding_errors(matrix)
     checks.as_numbers(np.zeros(0, matrix.dtype), name)
     if matrix.format in ("csc", "csr") and matrix.has_canonical_format:
-        return scipy.sparse.csc_array(matrix)
-    # Repeated entries add up, which a narrow type cannot hold.
-    entries = matrix.tocoo()
-    return scipy.sparse.csc_array((entries.data.astype(float), entries.coords), entries.shape)
+        matrix = scipy.sparse.csc_array(matrix)
+    else:  # repeated entries add up, which a narrow type cannot hold
+        entries = matrix.tocoo()
+        matrix = scipy.sparse.csc_array((entries.data.astype(float), entries.coords), entries.shape)
+    matrix.data = checks.without_rounding_errors(matrix.data)
+    return matrix
 
 
 def _checked_ranges(matrix: Any, name: str, axes: Axes) -> Iterator[tuple[int, int, Entries, Place]]:
     """Check the entries of `matrix` a few columns at a time, and yield them."""
-    chunk = np.cumsum(column_sizes(matrix)) // _ENTRIES_A_CHECK
+    chunk = np.cumsum(column_sizes(matrix)) // _ENTRIES_PER_CHECK
     edges = [*np.flatnonzero(np.diff(chunk, prepend=-1)), matrix.shape[1]]
     for first, last in itertools.pairwise(edges):
         entries = column_entries(matrix, first, last)
@@ -102,7 +104,7 @@ def check_matrix(matrix: Any, name: str, axes: Axes) -> None:
 
 def shared_trials(successes: Any, n: Any, names: Names, axes: Axes) -> SharedTrials:
     """Check a matrix from `as_matrix` against one number of trials a row."""
-    trials = checks.as_column(n, names.trials, successes.shape[0])
+    trials = checks.without_rounding_errors(checks.as_column(n, names.trials, successes.shape[0]))
     checks.check_counts(trials, names.trials, lambda row: f"In {axes.observation} {row + axes.origin}")
     for _, _, entries, place in _checked_ranges(successes, names.successes, axes):
         checks.check_within_trials(entries.values, trials[entries.rows], names, place)

@@ -67,14 +67,14 @@ def rising(shape: Shape, m: Array) -> Rising:
     F vanishes at the binomial limit, and its derivatives keep their relative accuracy there. Its absolute
     error grows like 1e-15 m.
     """
-    terms, y, inverse = digamma_terms(shape, m), shape.x + shape.shift, shape.remainders.inverse
+    ratio, y, inverse = digamma_terms(shape, m), shape.x + shape.shift, shape.remainders.inverse
     v = m / (2 * y + m)
     remainder = log_remainder((y + m) * inverse, v)  # L − 2v
     share, shifted_share = shape.x * inverse, shape.shift * inverse
     leading_first = m * v - y * remainder
     leading_second = m * v * m * (1 / (shape.x + m + shape.shift)) - 2 * y * remainder
-    value = (shape.x + m - 0.5) * (2 * v + remainder) - m + m * shape.log_growth + terms.log_gamma
-    first = m * shifted_share + share * leading_first - terms.digamma
+    value = (shape.x + m - 0.5) * (2 * v + remainder) - m + m * shape.log_growth + ratio.log_gamma
+    first = m * shifted_share + share * leading_first - ratio.digamma
     second = (m * shifted_share + 2 * share * leading_first) * shifted_share + share * share * leading_second
     # Near a bound the derivatives are divided by tiny numbers, so an empty sum must be exactly 0.
-    return Rising(value, jnp.where(m > 0, first, 0), jnp.where(m > 0, second + terms.trigamma, 0))
+    return Rising(value, jnp.where(m > 0, first, 0), jnp.where(m > 0, second + ratio.trigamma, 0))

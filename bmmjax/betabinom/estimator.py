@@ -3,6 +3,7 @@
 import functools
 from typing import Any, Self
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -17,11 +18,12 @@ from bmmjax._tables.row_labels import row_namer
 from bmmjax.betabinom import count_checks as checks
 from bmmjax.betabinom import count_options as options
 from bmmjax.betabinom.count_input import NamedSeries, one_series
+from bmmjax.betabinom.count_pairs import CountPairs
 from bmmjax.betabinom.inference import observations, uncertainty
 from bmmjax.betabinom.inference.population import Population, with_strangers
 from bmmjax.betabinom.many import fit_best
-from bmmjax.betabinom.results import Components
-from bmmjax.betabinom.simulation import draw_counts
+from bmmjax.betabinom.mixture_fits import PER_COMPONENT, PER_SERIES, MixtureFits
+from bmmjax.betabinom.results import Components, Model
 
 
 def _row_labels(h: Any) -> pd.Index | None:
@@ -40,8 +42,8 @@ class BetaBinomialMixture(Estimator):
             first also considers its binomial special cases.
         max_components: the largest K that "auto" may try, by default the limit of 16. It adds components
             for as long as BIC improves, and warns if that takes it to this limit.
-        optimizer: any optax optimiser. The default is `betabinom.newton()`. A pickled or saved model
-            keeps its fit but not its optimiser.
+        optimizer: any optax optimiser. The default is `betabinom.newton()`. A saved model holds
+            no code, so it keeps its fit but not its optimiser.
         n_starts: starting points for each way of adding a component. The default suits the data.
         max_iter: steps from one start: by default 300, or 5,000 with an `optimizer`.
         tol: stop when a Newton step would gain less than this many nats.
@@ -66,6 +68,18 @@ class BetaBinomialMixture(Estimator):
 
     Reference: J. D. M. Rennie, "A Bayesian 2-Mixture Model" (2005).
     """
+
+    weights_: NDArray
+    mean_: NDArray
+    overdispersion_: NDArray
+    alpha_: NDArray
+    beta_: NDArray
+    boundary_: NDArray
+    family_: str
+    n_components_: int
+    n_observations_: float
+    log_likelihood_: float
+    _posterior: Population | None
 
     def __init__(
         self,
@@ -93,8 +107,13 @@ class BetaBinomialMixture(Estimator):
         self.device = device
 
     def __getstate__(self) -> dict[str, Any]:
-        # An optax optimiser is a pair of closures, which pickle cannot store.
-        return {**super().__getstate__(), "optimizer": None}
+        # An optax optimiser is a pair of closures, which pickle by itself cannot store.
+        return {**super().__getstate__(), "optimizer": self.optimizer and cloudpickle.dumps(self.optimizer)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(
+            state | {"optimizer": state["optimizer"] and cloudpickle.loads(state["optimizer"])}
+        )
 
     def fit(self, h: Any, n: Any, sample_weight: Any = None) -> Self:
         """Fit to `h` successes in `n` trials. A row with `sample_weight` 3 counts as three rows."""
@@ -104,29 +123,22 @@ class BetaBinomialMixture(Estimator):
         )
         series = one_series(h, n, sample_weight)
         fits = fit_best(NamedSeries(series, None), model, is_auto, settings)
-        self.weights_, self.mean_, self.overdispersion_ = (
-            fits.weights[0],
-            fits.mean[0],
-            fits.overdispersion[0],
-        )
-        self.alpha_, self.beta_, self.boundary_ = fits.alpha[0], fits.beta[0], fits.boundary[0]
-        self.n_components_, self.family_ = int(fits.n_components[0]), str(fits.family[0])
-        self.log_likelihood_, self.n_observations_ = (
-            float(fits.log_likelihood[0]),
-            float(fits.n_observations[0]),
-        )
-        self.converged_, self.n_iter_ = bool(fits.converged[0]), int(fits.n_iter[0])
-        self._fits = fits
-        self._series = uncertainty.FittedSeries(
-            series.cells,
-            # Where BIC chose binomials, the data still leave room for some overdispersion.
-            options.make_model(self.n_components_, self.family),
+        # Where BIC chose binomials, the data still leave room for some overdispersion.
+        return self._adopt(fits, series.pairs, model.overdispersed, settings.seed)
+
+    def _adopt(self, fits: MixtureFits, pairs: CountPairs, overdispersed: bool, seed: int) -> Self:
+        """Take the fit of a single series as the fitted state."""
+        for name in (*PER_SERIES, *PER_COMPONENT):
+            value = getattr(fits, name)[0]
+            setattr(self, f"{name}_", value if name in PER_COMPONENT else value.item())
+        model, components = (
+            Model(self.n_components_, overdispersed),
             Components(fits.weights, fits.alpha, fits.beta),
-            self.boundary_,
-            self.log_likelihood_,
-            settings.seed,
         )
-        self._posterior: Population | None = None
+        self._series = uncertainty.FittedSeries(
+            pairs, model, components, self.boundary_, self.log_likelihood_, seed
+        )
+        self._fits, self._posterior = fits, None
         return self
 
     def _headline(self) -> str:
@@ -151,10 +163,8 @@ class BetaBinomialMixture(Estimator):
                 f"level is {level!r}, which looks like an error rate. Give the coverage, such as 0.95."
             )
         intervals = uncertainty.parameter_intervals(self._series, level)
-        columns = {
-            "estimate": np.array([self.weights_, self.mean_, self.overdispersion_]),
-            **intervals._asdict(),
-        }
+        estimates = np.array([self.weights_, self.mean_, self.overdispersion_])
+        columns = {"estimate": estimates, **intervals._asdict()}
         index = pd.MultiIndex.from_product(
             [self.summary().index, ["weight", "mean", "overdispersion"]], names=["component", "parameter"]
         )
@@ -186,7 +196,7 @@ class BetaBinomialMixture(Estimator):
         return self.predict_proba(h, n).argmax(axis=1)
 
     def shrink(self, h: Any, n: Any, level: float = 0.95) -> pd.DataFrame:
-        """Each observation's own rate: its posterior mean `estimate`, and an equal-tailed `low` to `high`.
+        """Each observation's rate: its posterior mean `estimate`, and an equal-tailed `low` to `high`.
 
         >>> model = BetaBinomialMixture(n_components=1).fit([2, 3, 5, 4, 8, 1, 4, 6], 12)
         >>> rates = model.shrink([0, 0], [1, 100])  # more trials move an estimate further
@@ -197,7 +207,7 @@ class BetaBinomialMixture(Estimator):
         return pd.DataFrame(table, _row_labels(h), ["estimate", "low", "high"])
 
     def prob_above(self, h: Any, n: Any, threshold: float) -> NDArray:
-        """The posterior probability that each observation's own rate exceeds `threshold`."""
+        """The posterior probability that each observation's rate exceeds `threshold`."""
         return self._answer(
             observations.rate_above, "rates", h, n, threshold=proportion(threshold, "threshold")
         )
@@ -233,15 +243,14 @@ class BetaBinomialMixture(Estimator):
     def sample(self, n: Any, size: int | None = None, random_state: Any = None) -> NDArray:
         """Successes drawn from the fitted model, one for each number of trials in `n`.
 
-        With `size` the result gains a first axis of that length. Without a `random_state` the model's
-        own is used, so that reruns agree.
+        With `size` the result gains a first axis of that length. Without a `random_state` that of the
+        model is used, so that reruns agree.
         """
         check_is_fitted(self)
-        trials = checks.as_numbers(n, "n")
+        trials = checks.without_rounding_errors(checks.as_numbers(n, "n"))
         checks.check_counts(trials.ravel(), "n", row_namer(n))
         shape = trials.shape if size is None else (whole_number(size, "size"), *trials.shape)
         generator = self._generator(random_state, 2)
         component = generator.choice(self.n_components_, shape, p=self.weights_)
-        return np.asarray(
-            draw_counts(generator, trials.astype(np.int64), self.alpha_[component], self.beta_[component])
-        )
+        rates = generator.beta(self.alpha_[component], self.beta_[component])
+        return np.asarray(generator.binomial(trials.astype(np.int64), rates))

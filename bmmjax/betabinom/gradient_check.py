@@ -1,7 +1,8 @@
-"""Check the hand-derived gradient against automatic differentiation and finite differences."""
+"""Check the hand-derived derivatives against automatic differentiation and finite differences."""
 
+import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +13,14 @@ from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
 from bmmjax._runtime.devices import double_precision
-from bmmjax.betabinom import likelihood
+from bmmjax.betabinom import coordinates, likelihood, objective
+from bmmjax.betabinom.count_pairs import CountPairs, listed_block, summarise
 from bmmjax.betabinom.likelihood import Params
+from bmmjax.betabinom.results import Components
 
 # A fourth-order difference that looks only forward, so that it also works at a weight of 0.
 _STENCIL = np.array([-25, 48, -36, 16, -3]) / 12
+_MOST_PLAIN_TRIALS = 1e5
 _EPSILON = float(np.finfo(float).eps)
 
 
@@ -24,7 +28,7 @@ class GradientReport(NamedTuple):
     """The outcome of `check_gradient`. It is true when the check passed.
 
     An error is the largest |hand − other| / max(1, |hand|), over the derivatives in the logarithm of
-    each parameter.
+    each parameter or, for the fit's gradient and Hessian, in the fit's coordinates.
     """
 
     passed: bool
@@ -34,6 +38,8 @@ class GradientReport(NamedTuple):
     hand: Params
     autodiff: Params
     finite_difference: Params
+    fit_gradient_error: float
+    fit_hessian_error: float
 
     def __bool__(self) -> bool:
         return self.passed
@@ -43,7 +49,9 @@ class GradientReport(NamedTuple):
         return (
             f"Gradient check {'passed' if self.passed else 'FAILED'}\n"
             f"  against jax.grad of the paper's formula: {self.autodiff_error:.1e}{note}\n"
-            f"  against finite differences:              {self.finite_difference_error:.1e}"
+            f"  against finite differences:              {self.finite_difference_error:.1e}\n"
+            f"  the fit's gradient against jax.grad:     {self.fit_gradient_error:.1e}\n"
+            f"  the fit's Hessian against jax.hessian:   {self.fit_hessian_error:.1e}"
         )
 
 
@@ -74,6 +82,37 @@ def _finite_differences(point: NDArray, steps: NDArray, h: NDArray, n: NDArray) 
     return (_STENCIL @ values).reshape(point.shape) / steps, float(np.abs(values).max())
 
 
+@functools.partial(jax.jit, static_argnames="reference")
+def _fit_errors(point: Array, batch: objective.Batch, reference: Callable[..., Array]) -> list[Array]:
+    """How far the gradient and the Hessian that drive a fit are from those of `reference`."""
+
+    def loss(position: Array) -> Array:
+        proportions = coordinates.decode(position[:, None], batch.pads, batch.limits)
+        weights, k = coordinates.break_sticks(proportions, batch.sizes)[:, 0], (len(position) + 1) // 3
+        p, q = proportions.value[:, 0], proportions.complement[:, 0]
+        size = q[k : 2 * k] / p[k : 2 * k]
+        return -reference(Params(weights, p[:k] * size, q[:k] * size), *batch.store[:-1, :2].T)
+
+    found = objective.evaluate(point, batch)
+    pairs = (found.gradient, jax.grad(loss)), (found.hessian, jax.hessian(loss))
+    return [
+        jnp.abs(x[..., 0] - exact(point[:, 0])).max() / jnp.maximum(1, jnp.abs(x).max()) for x, exact in pairs
+    ]
+
+
+def _as_fit_problem(params: NDArray, h: NDArray, n: NDArray) -> tuple[NDArray, Any]:
+    """The fit's coordinates and data. A point on a boundary moves just inside, where autodiff is accurate."""
+    pairs, size = CountPairs(h, n, np.ones(len(h)), np.array([0, len(h)])), params.shape[1]
+    pads = coordinates.make_pads(size, summarise(listed_block(pairs)))
+    lower, upper = coordinates.box(pads)
+    point = np.clip(
+        coordinates.encode(Components(*params[:, None]).as_mixtures(), pads), lower + 0.1, upper - 0.1
+    )
+    store = np.append(np.column_stack(pairs[:3]), np.zeros((1, 3)), axis=0)
+    strips = objective.Strips(*np.array([[0], [0], [len(h)]]))
+    return point, objective.Batch(store, strips, pads, (lower, upper), np.array([size]), True)  # type: ignore[arg-type]
+
+
 def check_gradient(
     params: Params,
     h: ArrayLike,
@@ -87,6 +126,9 @@ def check_gradient(
     One is `jax.grad` of a plain log-gamma transcription of the paper, and the other is finite
     differences of `log_likelihood`. The transcription turns to rounding noise near the binomial
     limit. The report then says so, and the verdict rests on the finite differences.
+
+    The gradient and the Hessian that every fit runs on are checked too, against `jax.grad` and `jax.hessian`
+    of the transcription or, where the trials are too many for it, of `log_likelihood`.
 
     Args:
         tolerance: the largest error that passes, beyond what rounding explains.
@@ -107,6 +149,8 @@ def check_gradient(
         scale = np.where(point > 0, point, 1 / np.maximum(1, np.abs(autodiff)))
         step = min(1e-3, 0.01 / np.sqrt(trials.max(initial=1)))
         differences, magnitude = _finite_differences(point, step * scale, successes, trials)
+        reference = paper_log_likelihood if trials.sum() < _MOST_PLAIN_TRIALS else likelihood.log_likelihood
+        fit_errors = list(map(float, _fit_errors(*_as_fit_problem(point, successes, trials), reference)))
 
     def error(other: NDArray) -> float:
         return float(np.max(np.abs(hand - other) * scale / np.maximum(1, np.abs(hand) * scale)))
@@ -117,5 +161,9 @@ def check_gradient(
     is_reliable = bool(autodiff_noise < 1e-4)
     passed = error(differences) <= tolerance + difference_noise
     passed &= not is_reliable or error(autodiff) <= tolerance + autodiff_noise
-    gradients = (Params(*parts) for parts in (hand, autodiff, differences))
-    return GradientReport(bool(passed), error(autodiff), error(differences), is_reliable, *gradients)
+    passed &= np.max(fit_errors) <= tolerance + 1e3 * _EPSILON * trials.sum()
+    errors, gradients = (
+        (error(autodiff), error(differences)),
+        map(Params._make, (hand, autodiff, differences)),
+    )
+    return GradientReport._make([bool(passed), *errors, is_reliable, *gradients, *fit_errors])

@@ -1,4 +1,11 @@
-"""The likelihood of a beta-binomial mixture, with Rennie's hand-derived gradient attached."""
+"""The likelihood of a beta-binomial mixture, with Rennie's hand-derived gradient attached.
+
+His equations are in three files:
+
+    1, 8, 9 and 13 to 16    digamma.py     the ratios of gamma functions, and their derivatives
+    4                       pmf.py         one component's probability G / H
+    10 to 12, and the last  this file      the mixture Z, the log-likelihood, and its gradient
+"""
 
 import math
 from typing import NamedTuple
@@ -25,7 +32,7 @@ def _prepare(params: Params, h: ArrayLike, n: ArrayLike) -> tuple[Params, Array,
     weights, alpha, beta = (jnp.asarray(part) for part in params)
     if not weights.shape[-1:] == alpha.shape[-1:] == beta.shape[-1:] != ():
         raise ValueError(
-            "weights, alpha and beta need one entry a component, "
+            "weights, alpha and beta need one entry per component, "
             f"but their shapes are {weights.shape}, {alpha.shape} and {beta.shape}."
         )
     weights, alpha, beta = jnp.broadcast_arrays(weights, alpha, beta)
@@ -35,7 +42,7 @@ def _prepare(params: Params, h: ArrayLike, n: ArrayLike) -> tuple[Params, Array,
 
 
 def _value_and_scores(params: Params, h: Array, n: Array) -> tuple[Array, Params]:
-    """Each observation's log-probability and its partial derivatives (equations 11 to 16)."""
+    """Each observation's log-probability and its derivatives (equations 10 and 12, and the last four)."""
     component = stage(log_pmf_with_gradient, h, n, params.alpha, params.beta)
     # The weights stay out of logarithms, so that one of exactly 0 keeps its one-sided derivative.
     peak = lax.stop_gradient(fold(jnp.maximum, component.value + jnp.log(params.weights)))[None]
@@ -69,11 +76,11 @@ def mixture_log_pmf(params: Params, h: ArrayLike, n: ArrayLike) -> Array:
     return _mixture_log_pmf(*_prepare(params, h, n))
 
 
-def _weighted_sum(terms: Array, sample_weight: ArrayLike | None) -> Array:
+def _weighted_sum(values: Array, sample_weight: ArrayLike | None) -> Array:
     if sample_weight is None:
-        return jnp.sum(terms)
-    weight = jnp.broadcast_to(jnp.asarray(sample_weight), terms.shape)
-    return jnp.sum(weight * jnp.where((weight == 0) & ~jnp.isfinite(terms), 0, terms))
+        return jnp.sum(values)
+    weight = jnp.broadcast_to(jnp.asarray(sample_weight), values.shape)
+    return jnp.sum(weight * jnp.where((weight == 0) & ~jnp.isfinite(values), 0, values))
 
 
 @jax.jit

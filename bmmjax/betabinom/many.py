@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from bmmjax._runtime import processes
-from bmmjax._runtime.devices import using
+from bmmjax._runtime.devices import DISTRIBUTED, device_name, using
 from bmmjax._tables.distributed import all_labels
 from bmmjax.betabinom import count_options as options
 from bmmjax.betabinom.count_input import NamedSeries, many_series
 from bmmjax.betabinom.fitting.blocks import FEW_SERIES, Settings, fit_series
 from bmmjax.betabinom.fitting.selection import Selection, criteria, select_by_bic
-from bmmjax.betabinom.mixture_fits import MixtureFits
+from bmmjax.betabinom.mixture_fits import PER_COMPONENT, PER_SERIES, MixtureFits
 from bmmjax.betabinom.results import BOUNDARIES, Model
 
 
@@ -42,15 +42,13 @@ def fit_best(series: NamedSeries, model: Model, is_auto: bool, settings: Setting
     )
 
 
-def _of_all_processes(own: MixtureFits) -> MixtureFits:
-    """Series without names are numbered on."""
-    arrays = {name: processes.concatenate(x) for name, x in vars(own).items() if name != "names"}
-    names = all_labels(own.names)
-    if all(
-        processes.gather(isinstance(own.names, pd.RangeIndex) and own.names.equals(pd.RangeIndex(len(own))))
-    ):
+def _of_all_processes(local: MixtureFits, device: Any) -> MixtureFits:
+    """Series without names are numbered on. After the fit, each process works alone."""
+    arrays = {name: processes.concatenate(getattr(local, name)) for name in (*PER_SERIES, *PER_COMPONENT)}
+    names, numbers = all_labels(local.names), pd.RangeIndex(len(local))
+    if all(processes.gather(isinstance(local.names, pd.RangeIndex) and local.names.equals(numbers))):
         names = pd.RangeIndex(len(names), name=names.name)
-    return MixtureFits(names=names, **arrays)
+    return MixtureFits(names, **arrays, device=None if device == DISTRIBUTED else device)
 
 
 def fit_many(
@@ -75,12 +73,12 @@ def fit_many(
 
     Args:
         h: successes, as an observations × series matrix: dense, `scipy.sparse` or a data frame. A sparse
-            matrix is never made dense. With `by`, one value a row of a long table.
-        n: trials, in the shape of `h` or with one value an observation.
+            matrix is never made dense. With `by`, one value per row of a long table.
+        n: trials, in the shape of `h` or with one value per observation.
         by: the series of each row of a long table. Series come in the order of their first rows.
         sample_weight: frequency weights for the rows of a long table.
         device: such as "cpu" or "gpu:1". "all" shares the series among this process's devices, and
-            "distributed" among all processes, each of which passes its own and gets the fits of all.
+            "distributed" among all processes, each of which passes its series and gets the fits of all.
         checkpoint: a folder that keeps finished series. The same call, run again, goes on from there.
 
     The other arguments are those of `BetaBinomialMixture`.
@@ -95,9 +93,8 @@ def fit_many(
     with using(device, can_distribute=True):
         processes.check_shards(series.source, (model, is_auto, settings.seed))
         is_batch = sum(processes.gather(len(series.source.listed_sizes))) > FEW_SERIES
-        return _of_all_processes(
-            fit_best(series, model, is_auto, settings._replace(as_batch=is_batch, checkpoint=checkpoint))
-        )
+        fits = fit_best(series, model, is_auto, settings._replace(as_batch=is_batch, checkpoint=checkpoint))
+        return _of_all_processes(fits, device_name(device))
 
 
 def compare_models(
@@ -115,7 +112,7 @@ def compare_models(
 ) -> pd.DataFrame:
     """Fit binomial and beta-binomial mixtures of 1 to `max_components` components, and compare them.
 
-    The data are one series, or many as for `fit_many`. The frame has one row a series and model, with
+    The data are one series, or many as for `fit_many`. The frame has one row per series and model, with
     `family`, `n_components`, `log_likelihood`, `n_parameters`, `aic`, `bic`, `icl`, `converged`, and
     `best` for the lowest BIC. For many series its first column names the series.
 

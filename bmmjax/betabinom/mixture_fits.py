@@ -8,12 +8,14 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import softmax
 
-from bmmjax._tables.row_labels import check_same_order, row_namer
+from bmmjax._runtime.devices import using
+from bmmjax._tables.row_labels import check_same_order, find_labels, row_namer
 from bmmjax.betabinom.count_checks import check_series
 from bmmjax.betabinom.pmf import log_joint
 
-_OVERALL = ("family", "n_components", "n_observations", "log_likelihood", "converged")
-_OF_COMPONENTS = ("weights", "mean", "overdispersion", "alpha", "beta", "boundary")
+_SHOWN = ("family", "n_components", "n_observations", "log_likelihood", "converged")
+PER_SERIES = (*_SHOWN, "n_iter")
+PER_COMPONENT = ("weights", "mean", "overdispersion", "alpha", "beta", "boundary")
 
 
 def component_table(probabilities: NDArray) -> pd.DataFrame:
@@ -26,7 +28,7 @@ class MixtureFits:
     """The result of `fit_many`. Components are in the order of their means.
 
     `weights`, `mean`, `overdispersion`, `alpha`, `beta` and `boundary` have shape (series, K), and the
-    other arrays have one value a series.
+    other arrays have one value per series.
     """
 
     names: pd.Index
@@ -42,6 +44,7 @@ class MixtureFits:
     alpha: NDArray
     beta: NDArray
     boundary: NDArray
+    device: str | None = None  # where `predict` computes
 
     def __len__(self) -> int:
         return len(self.names)
@@ -52,18 +55,18 @@ class MixtureFits:
 
     def record(self, position: int) -> dict[str, Any]:
         """One series' fit in plain Python types."""
-        return {name: getattr(self, name)[position].tolist() for name in (*_OVERALL, *_OF_COMPONENTS)}
+        return {name: getattr(self, name)[position].tolist() for name in (*_SHOWN, *PER_COMPONENT)}
 
     def components(self, position: int) -> pd.DataFrame:
-        """One series' fit, with one row a component."""
-        columns = {name.removesuffix("s"): getattr(self, name)[position] for name in _OF_COMPONENTS}
+        """One series' fit, with one row per component."""
+        columns = {name.removesuffix("s"): getattr(self, name)[position] for name in PER_COMPONENT}
         return pd.DataFrame(columns, index=pd.RangeIndex(self.weights.shape[1], name="component"))
 
     def to_frame(self) -> pd.DataFrame:
-        """One row a series. Each component has the columns `weight_0`, `mean_0` and so on."""
-        columns = {name: getattr(self, name) for name in _OVERALL}
+        """One row per series. Each component has the columns `weight_0`, `mean_0` and so on."""
+        columns = {name: getattr(self, name) for name in _SHOWN}
         for k in range(self.weights.shape[1]):
-            for name in _OF_COMPONENTS:
+            for name in PER_COMPONENT:
                 columns[f"{name.removesuffix('s')}_{k}"] = getattr(self, name)[:, k]
         return pd.DataFrame(columns, index=self.names)
 
@@ -86,18 +89,19 @@ class MixtureFits:
         successes, trials, _ = check_series(h, n)
         labels = pd.Series(by if isinstance(by, list) else np.asarray(by))
         if len(labels) != len(successes):
-            raise ValueError(f"by has {len(labels):,} labels for {len(successes):,} rows. Give one a row.")
+            raise ValueError(f"by has {len(labels):,} labels for {len(successes):,} rows. Give one per row.")
         if not self.names.is_unique:
             raise ValueError(
                 "Two series have the same name, so by cannot tell them apart. Rename one, and refit."
             )
-        if ((series := self.names.get_indexer(labels)) < 0).any():
+        if ((series := find_labels(self.names, labels)) < 0).any():
             row = int(series.argmin())
             raise ValueError(
                 f"{row_namer(h)(row)}, by is {labels.tolist()[row]!r}, which has no fit. Drop the row."
             )
         alpha, beta = self.alpha[series], self.beta[series]
-        probabilities = softmax(log_joint(successes, trials, self.weights[series], alpha, beta), axis=1)
+        with using(self.device):
+            probabilities = softmax(log_joint(successes, trials, self.weights[series], alpha, beta), axis=1)
         rates = (alpha + successes[:, None]) / (alpha + beta + trials[:, None])
         table = component_table(probabilities).assign(estimate=(probabilities * rates).sum(axis=1))
         return table.set_axis(h.index) if isinstance(h, pd.Series) else table

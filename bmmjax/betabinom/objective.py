@@ -1,8 +1,8 @@
 """The value, gradient and Hessian of many mixture likelihoods at once.
 
-The data are cells: distinct (h, n) pairs with a count. Each lane of the vector unit walks down a
-strip of one problem's cells, and a long problem takes several lanes. Only the number of lanes and the
-size of the cell store are compiled in, so one program serves series of any length.
+The data are count pairs: the distinct (h, n), each with its frequency. Each lane of the vector unit walks
+down a strip of one problem's pairs, and a long problem takes several lanes. Only the number of lanes
+and the size of the store are compiled in, so one program serves series of any length.
 
 The value leaves out the binomial coefficient. Lanes and problems are always the last axis.
 """
@@ -21,9 +21,9 @@ from bmmjax.betabinom.digamma import Rising, Shape, prepare_shape, rising
 
 
 class Strips(NamedTuple):
-    """Which cells each lane reads, and for which problem."""
+    """Which pairs each lane reads, and for which problem."""
 
-    owner: Array  # ascending
+    problem: Array  # ascending
     start: Array
     length: Array
 
@@ -31,7 +31,7 @@ class Strips(NamedTuple):
 class Batch(NamedTuple):
     """As many problems as there are lanes."""
 
-    store: Array  # (cells, 3): successes, trials, count
+    store: Array  # (pairs, 3): successes, trials, frequency
     strips: Strips
     pads: Pads
     limits: tuple[Array, Array]
@@ -58,7 +58,7 @@ class _Components(NamedTuple):
 
 
 class _Sums(NamedTuple):
-    """Sums over cells of a probability p's logarithm and derivatives in (μ, θ, sticks)."""
+    """Sums over pairs of a probability p's logarithm and derivatives in (μ, θ, sticks)."""
 
     value: Array
     entropy: Array
@@ -80,9 +80,9 @@ def _components(value: Array, complement: Array, weights: Array) -> _Components:
     return _Components(log(rates), 1 / rates, size, log_weights, stick_scores, shapes)
 
 
-def _cell_terms(components: _Components, cells: Array, overdispersed: Array) -> _Sums:
-    """The contribution of one cell a lane."""
-    h, n, count = cells
+def _contributions(components: _Components, pairs: Array, overdispersed: Array) -> _Sums:
+    """The contribution of one pair per lane."""
+    h, n, frequency = pairs
     counts = jnp.stack([h, n - h, n])[:, None]
     # The branch is also a fusion boundary. Without one, XLA on a CPU recomputes the special
     # functions inside each sum below, and takes ten times as long.
@@ -104,44 +104,44 @@ def _cell_terms(components: _Components, cells: Array, overdispersed: Array) -> 
     d_mean, d_theta = slopes[0] - slopes[1], (first[0] + first[1] - first[2]) * size
     d_sticks = fold(jnp.add, responsibility[:, None] * components.stick_scores)
     score = jnp.concatenate([responsibility * d_mean, responsibility * d_theta, d_sticks])
-    share = count * responsibility
+    share = frequency * responsibility
     return _Sums(
-        value=count * (peak + log_total),
-        entropy=count * (log_total - fold(jnp.add, responsibility * (joint - peak))),
-        score=count * score,
-        outer=(count * score)[:, None] * score,
+        value=frequency * (peak + log_total),
+        entropy=frequency * (log_total - fold(jnp.add, responsibility * (joint - peak))),
+        score=frequency * score,
+        outer=(frequency * score)[:, None] * score,
         mean_mean=share * (d_mean * d_mean - curvatures[0] - curvatures[1]),
         mean_theta=share * (d_mean * d_theta + (crossed[1] - crossed[0]) * size),
         theta_theta=share * (d_theta * d_theta - (second[0] + second[1] - second[2]) * size * size),
     )
 
 
-def _sum_cells(batch: Batch, proportions: Proportions, wanted: int) -> list[Array]:
+def _sum_pairs(batch: Batch, proportions: Proportions, wanted: int) -> list[Array]:
     """The first `wanted` of each problem's `_Sums`."""
-    owner, start, length = batch.strips
+    problem, start, length = batch.strips
     weights = break_sticks(proportions, batch.sizes)
-    owned = jnp.concatenate([proportions.value, proportions.complement, weights]).at[:, owner]
-    d, k, lanes = len(proportions.value), len(weights), len(owner)
-    components = _components(*jnp.split(owned.get(mode="promise_in_bounds"), [d, 2 * d]))
+    per_lane = jnp.concatenate([proportions.value, proportions.complement, weights]).at[:, problem]
+    d, k, lanes = len(proportions.value), len(weights), len(problem)
+    components = _components(*jnp.split(per_lane.get(mode="promise_in_bounds"), [d, 2 * d]))
 
     def add_row(row: Array, sums: list[Array]) -> list[Array]:
-        # The store ends with a cell of count 0, which lanes read once their strip runs out.
+        # The store ends with a pair of frequency 0, which lanes read once their strip runs out.
         index = jnp.where(row < length, start + row, len(batch.store) - 1)
-        cells = batch.store.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False).T
-        terms = _cell_terms(components, cells, batch.overdispersed)
-        return [total + term for total, term in zip(sums, terms, strict=False)]
+        pairs = batch.store.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False).T
+        added = _contributions(components, pairs, batch.overdispersed)
+        return [total + part for total, part in zip(sums, added, strict=False)]
 
     shapes = [(), (), (d,), (d, d), (k,), (k,), (k,)][:wanted]
     sums = lax.fori_loop(0, length.max(), add_row, [jnp.zeros((*shape, lanes)) for shape in shapes])
     rows = [part.reshape(-1, lanes) for part in sums]
-    totals = jax.ops.segment_sum(jnp.concatenate(rows).T, owner, lanes, indices_are_sorted=True).T
+    totals = jax.ops.segment_sum(jnp.concatenate(rows).T, problem, lanes, indices_are_sorted=True).T
     parts = jnp.split(totals, np.cumsum([len(part) for part in rows])[:-1])
     return [part.reshape(*shape, lanes) for part, shape in zip(parts, shapes, strict=True)]
 
 
 def log_likelihoods(proportions: Proportions, batch: Batch) -> Array:
     """Each problem's log-likelihood alone."""
-    return _sum_cells(batch, proportions, 1)[0]
+    return _sum_pairs(batch, proportions, 1)[0]
 
 
 def _hessian(sums: _Sums, proportions: Proportions) -> Array:
@@ -153,10 +153,10 @@ def _hessian(sums: _Sums, proportions: Proportions) -> Array:
 
     # p is linear in each stick, so its mixed derivative in a stick and anything that the stick
     # scales is the derivative in the latter, over the share that the stick leaves it.
-    scales_own = (kind == 2) & (other_kind < 2) & (other == component)
+    scales_same = (kind == 2) & (other_kind < 2) & (other == component)
     scales_later = (kind == 2) & (other > component)
     factor = (
-        scales_own * (1 / proportions.value)[:, None] - scales_later * (1 / proportions.complement)[:, None]
+        scales_same * (1 / proportions.value)[:, None] - scales_later * (1 / proportions.complement)[:, None]
     )
     is_pair = (kind == 0) & (other_kind == 1) & (other == component)
     triangle = factor * sums.score + is_pair * jnp.concatenate([sums.mean_theta, padding])[:, None]
@@ -167,7 +167,7 @@ def _hessian(sums: _Sums, proportions: Proportions) -> Array:
 def evaluate(point: Array, batch: Batch) -> Evaluation:
     """Each problem's negative log-likelihood at `point`, with its derivatives in the coordinates."""
     proportions = decode(point, batch.pads, batch.limits)
-    sums = _Sums(*_sum_cells(batch, proportions, len(_Sums._fields)))
+    sums = _Sums(*_sum_pairs(batch, proportions, len(_Sums._fields)))
 
     # The sums are in θ = ρ / (1 − ρ), not in the overdispersion ρ itself.
     is_theta = np.arange(len(point))[:, None] // component_count(point) == 1

@@ -26,8 +26,8 @@ from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
 from bmmjax._numerics.compensated import cross_difference, subtract, widen
-from bmmjax._numerics.special import log, log_remainder
 from bmmjax._numerics.shapes import map_blocks
+from bmmjax._numerics.special import log, log_remainder
 from bmmjax.betabinom.digamma import digamma_terms, prepare_shape
 
 _BLOCK = 4096
@@ -58,11 +58,11 @@ def _factorial_remainder(count: Array) -> Array:
 def _rising_remainders(x: Array, m: Array) -> tuple[Array, Array]:
     """R(x, m), and its derivative T(x, m) / x. The logarithms here undo the shift of a small x."""
     shape, top = prepare_shape(x), x + m
-    terms, v = digamma_terms(shape, m), shape.shift / (2 * top + shape.shift)
+    ratio, v = digamma_terms(shape, m), shape.shift / (2 * top + shape.shift)
     top_growth = 2 * v + log_remainder(1 + shape.shift / top, v)
-    value = terms.log_gamma + top * top_growth - x * shape.log_growth
+    value = ratio.log_gamma + top * top_growth - x * shape.log_growth
     value -= 0.5 * log((top + shape.shift) * shape.remainders.inverse)
-    return jnp.where(m > 0, value, 0), jnp.where(m > 0, terms.digamma / x + top_growth - shape.log_growth, 0)
+    return jnp.where(m > 0, value, 0), jnp.where(m > 0, ratio.digamma / x + top_growth - shape.log_growth, 0)
 
 
 @jax.jit  # a gradient would otherwise trace it six times

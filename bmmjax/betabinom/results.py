@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bmmjax.betabinom.cells import Summary
 from bmmjax.betabinom.coordinates import FLOOR, Mixtures, Proportions, break_sticks, component_count
+from bmmjax.betabinom.count_pairs import Summary
 
 BOUNDARIES = np.array(["empty", "zero", "all", "single", "binomial", "interior"])
 

@@ -10,11 +10,10 @@ from numpy.typing import NDArray
 from scipy.special import betaincinv, ndtri
 from sklearn.utils.validation import check_is_fitted
 
-from bmmjax.betabinom.cells import Cells
 from bmmjax.betabinom.count_input import one_series
+from bmmjax.betabinom.count_pairs import CountPairs
 from bmmjax.betabinom.estimator import BetaBinomialMixture
 from bmmjax.betabinom.mixture_fits import MixtureFits
-from bmmjax.betabinom.simulation import draw_counts
 from bmmjax.plots import style
 
 _SIMULATED = 400_000
@@ -23,25 +22,25 @@ _MOST_BARS = 50
 _MOST_NAMED_SERIES = 30
 
 
-def _cells(model: BetaBinomialMixture, h: Any, n: Any, sample_weight: Any) -> Cells:
+def _pairs(model: BetaBinomialMixture, h: Any, n: Any, sample_weight: Any) -> CountPairs:
     check_is_fitted(model)
     if (h is None) != (n is None):
         raise ValueError("h and n go together. Give both, or neither for the data of the fit.")
-    cells = model._series.cells if h is None else one_series(h, n, sample_weight).cells
-    if not len(cells.trials):
+    pairs = model._series.pairs if h is None else one_series(h, n, sample_weight).pairs
+    if not len(pairs.trials):
         raise ValueError("No observation has both trials and a weight, so there is nothing to draw.")
-    return cells
+    return pairs
 
 
-def _rate_edges(cells: Cells) -> NDArray:
+def _rate_edges(pairs: CountPairs) -> NDArray:
     """Bins over all but the rarest rates. With equal trials, each bin holds equally many counts."""
-    rates = cells.successes / cells.trials
-    low, high = np.quantile(rates, [0.001, 0.999], weights=cells.count, method="inverted_cdf")
+    rates = pairs.successes / pairs.trials
+    low, high = np.quantile(rates, [0.001, 0.999], weights=pairs.frequency, method="inverted_cdf")
     low, high = (low, high) if high > low else (rates.min(), rates.max())
-    margin = 0.08 * (high - low) or 2 / cells.trials.min()
+    margin = 0.08 * (high - low) or 2 / pairs.trials.min()
     low, high = max(low - margin, 0), min(high + margin, 1)
-    bars = int(np.clip(1.5 * np.sqrt(cells.count.sum()), 8, _MOST_BARS))
-    if np.ptp(trials := cells.trials):
+    bars = int(np.clip(1.5 * np.sqrt(pairs.frequency.sum()), 8, _MOST_BARS))
+    if np.ptp(trials := pairs.trials):
         # Rates such as 1/4 must not fall on an edge, where rounding would choose their side.
         return np.linspace(low - 1e-9, high + 1e-9 * np.pi, bars + 1)
     first, last = np.floor(low * trials[0]), np.ceil(high * trials[0])
@@ -49,13 +48,13 @@ def _rate_edges(cells: Cells) -> NDArray:
     return np.arange(first - 0.5, last + step, step) / trials[0]
 
 
-def _expected(model: BetaBinomialMixture, cells: Cells, edges: NDArray) -> NDArray:
-    """Observations a component and bin, simulated with the data's own numbers of trials."""
-    generator, total = np.random.default_rng(0), cells.count.sum()
-    trials = generator.choice(cells.trials.astype(np.int64), _SIMULATED, p=cells.count / total)
+def _expected(model: BetaBinomialMixture, pairs: CountPairs, edges: NDArray) -> NDArray:
+    """Observations per component and bin, simulated with the data's numbers of trials."""
+    generator, total = np.random.default_rng(0), pairs.frequency.sum()
+    trials = generator.choice(pairs.trials.astype(np.int64), _SIMULATED, p=pairs.frequency / total)
     shares = [
-        np.histogram(draw_counts(generator, trials, *np.full((_SIMULATED, 2), shapes).T) / trials, edges)[0]
-        for shapes in zip(model.alpha_, model.beta_, strict=True)
+        np.histogram(generator.binomial(trials, generator.beta(alpha, beta, _SIMULATED)) / trials, edges)[0]
+        for alpha, beta in zip(model.alpha_, model.beta_, strict=True)
     ]
     return total * model.weights_[:, None] * shares / _SIMULATED
 
@@ -69,10 +68,10 @@ def components(
     ax: Axes | None = None,
 ) -> Axes:
     """A histogram of the rates h/n, and how many observations each component expects in each bar."""
-    cells = _cells(model, h, n, sample_weight)
-    edges = _rate_edges(cells)
-    observed = np.histogram(cells.successes / cells.trials, edges, weights=cells.count)[0]
-    expected, centres = _expected(model, cells, edges), (edges[1:] + edges[:-1]) / 2
+    pairs = _pairs(model, h, n, sample_weight)
+    edges = _rate_edges(pairs)
+    observed = np.histogram(pairs.successes / pairs.trials, edges, weights=pairs.frequency)[0]
+    expected, centres = _expected(model, pairs, edges), (edges[1:] + edges[:-1]) / 2
 
     ax = style.prepare(ax, "Fitted components", "rate (successes / trials)", "observations")
     bars = ax.bar(centres, observed, np.diff(edges), color=style.LIGHT_GREY, edgecolor="white", linewidth=0.5)
@@ -98,10 +97,10 @@ def shrinkage(
     model: BetaBinomialMixture, h: Any = None, n: Any = None, level: float = 0.95, *, ax: Axes | None = None
 ) -> Axes:
     """Each observation's estimated rate against its raw one, with intervals where there are few."""
-    cells = _cells(model, h, n, None)
-    chosen = style.sample_rows(len(cells.trials), 3000)
-    chosen = chosen[np.argsort(cells.trials[chosen], kind="stable")]
-    successes, trials = cells.successes[chosen], cells.trials[chosen]
+    pairs = _pairs(model, h, n, None)
+    chosen = style.sample_rows(len(pairs.trials), 3000)
+    chosen = chosen[np.argsort(pairs.trials[chosen], kind="stable")]
+    successes, trials = pairs.successes[chosen], pairs.trials[chosen]
     raw, rates = successes / trials, model.shrink(successes, trials, level)
 
     ax = style.prepare(ax, "Shrinkage", "raw rate (successes / trials)", "estimated rate")
@@ -130,13 +129,13 @@ def residuals(
     ax: Axes | None = None,
 ) -> Axes:
     """Randomised quantile residuals against normal quantiles. A true model keeps them near the line."""
-    cells = _cells(model, h, n, sample_weight)
-    # Evenly spaced picks repeat each cell as often as its weight says.
-    total = cells.count.sum()
+    pairs = _pairs(model, h, n, sample_weight)
+    # Evenly spaced picks repeat each pair as often as its weight says.
+    total = pairs.frequency.sum()
     size = int(np.clip(round(total), 1, 50_000))
-    picks = np.searchsorted(np.cumsum(cells.count), (np.arange(size) + 0.5) * total / size)
+    picks = np.searchsorted(np.cumsum(pairs.frequency), (np.arange(size) + 0.5) * total / size)
     # One unlucky randomisation would look like an outlier, so each point is the median of several.
-    repeated = model.residuals(*(np.tile(part[picks], _RANDOMISATIONS) for part in cells[:2]))
+    repeated = model.residuals(*(np.tile(part[picks], _RANDOMISATIONS) for part in pairs[:2]))
     values = np.median(np.sort(repeated.reshape(_RANDOMISATIONS, size)), axis=0)
     rank = np.arange(1, size + 1)
     normal = ndtri((rank - 0.375) / (size + 0.25))

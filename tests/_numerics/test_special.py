@@ -21,8 +21,13 @@ def test_log_remainder_keeps_its_relative_accuracy_near_one():
 
 
 def test_gamma_remainders_match_mpmath():
-    xs, log = [mpmath.mpf(x) for x in POINTS], mpmath.log
-    delta, u = special.gamma_remainders(POINTS)
-    exact_delta = [float(mpmath.loggamma(x) - (x - 0.5) * log(x) + x - log(2 * mpmath.pi) / 2) for x in xs]
-    np.testing.assert_allclose(delta, exact_delta, rtol=1e-15, atol=5e-15)
-    np.testing.assert_allclose(u, [float(x * (mpmath.digamma(x) - log(x)) + 0.5) for x in xs], atol=5e-15)
+    shift = np.where(POINTS < special.SHIFT, 8.0, 0)
+    found = special.gamma_remainders(POINTS, shift)
+    for i, x in enumerate(map(mpmath.mpf, POINTS)):
+        y, (_, value, slope, curvature, reciprocals, squares) = x + shift[i], (float(f[i]) for f in found)
+        leading = (x - 0.5) * mpmath.log(y) - y + mpmath.log(2 * mpmath.pi) / 2
+        assert value == pytest.approx(float(mpmath.loggamma(x) - leading), rel=1e-14, abs=5e-15)
+        digamma = (mpmath.mpf(slope) - 0.5) / y - reciprocals
+        assert float(digamma) == pytest.approx(float(mpmath.digamma(x) - mpmath.log(y)), rel=1e-14, abs=0)
+        trigamma = (mpmath.mpf(curvature) + 0.5) / y**2 + squares
+        assert float(trigamma) == pytest.approx(float(mpmath.psi(1, x) - 1 / y), rel=1e-13, abs=0)

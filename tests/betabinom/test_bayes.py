@@ -99,3 +99,9 @@ def test_nuts_and_the_estimator_agree_on_a_new_rate():
         (share * rate.cdf(table.high.to_numpy()[:, None, None])).sum(axis=(1, 2)), 0.95, atol=0.02
     )
     np.testing.assert_allclose(model.predict_proba(new.ravel(), 25), share.sum(axis=1), atol=0.04)
+
+
+@pytest.mark.parametrize("weights", [jnp.ones(1), 1.0, jnp.ones(2) / 2, jnp.ones((5, 1))])
+def test_shapes_without_a_component_axis_are_refused_under_jit(weights):
+    with pytest.raises(ValueError, match="last axis of each must be the component"):
+        jax.jit(lambda a: MixtureDistribution(weights, a, a, 10).log_prob(3))(jnp.ones(5))

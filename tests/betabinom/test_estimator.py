@@ -92,7 +92,7 @@ def test_deep_counts_report_the_exact_value(depth):
     assert model.log_likelihood_ > exact_log_likelihood(h, n, [share, 1 - share], [2e19, 59.4], [8e19, 39.6])
 
 
-def test_a_long_series_recovers_its_parameters_from_exact_cells():
+def test_a_long_series_recovers_its_parameters_from_exact_pairs():
     n = np.random.default_rng(0).integers(20, 400, 60_000)
     h = simulate(1, n, [0.3, 0.7], [0.1, 0.3], [0.02, 0.005])
     model = BetaBinomialMixture().fit(h, n)
@@ -124,7 +124,22 @@ def test_other_optimizers_reach_the_optimum_and_pickle(optimizer):
         model = clone(BetaBinomialMixture(optimizer=optimizer)).fit(table.h, table.n)
         assert model.log_likelihood_ == pytest.approx(best, abs=1e-4)
     assert pickle.loads(pickle.dumps(model)).summary().equals(model.summary())
-    assert model.optimizer is not None
+
+
+def test_an_optimizer_survives_pickling_as_worker_processes_need():
+    model = BetaBinomialMixture(1, optimizer=optax.sgd(1e-6), max_iter=3, device=jax.devices()[0])
+    copy = clone(pickle.loads(pickle.dumps(model)))
+    assert copy.device is model.device
+    with pytest.warns(ConvergenceWarning):  # Newton's method would converge
+        assert copy.fit(RATS.h, RATS.n).log_likelihood_ == model.fit(RATS.h, RATS.n).log_likelihood_
+
+
+def test_optimizers_with_special_needs_fit_or_say_why_not():
+    sophia = optax.contrib.sophia(optax.exponential_decay(0.1, 100, 0.5), weight_decay=0)
+    model = BetaBinomialMixture(1, optimizer=sophia).fit(RATS.h, RATS.n)
+    assert model.log_likelihood_ == pytest.approx(-156.568930, abs=1e-4)
+    with pytest.raises(ValueError, match=r"two sets of parameters of optax\.lookahead"):
+        BetaBinomialMixture(1, optimizer=optax.lookahead(optax.adam(0.1), 5, 0.5)).fit(RATS.h, RATS.n)
 
 
 def test_an_optimizer_that_goes_nowhere_is_not_rescued():

@@ -75,3 +75,17 @@ def test_bad_shapes_and_labels():
         fit_many(np.zeros((0, 3)), [])
     with pytest.raises(ValueError, match="row 1, by is missing"):
         fit_many([1, 2], 5, by=["a", None])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_counts_that_were_computed_from_rates_are_whole(dtype):
+    h = np.arange(100)
+    computed = (h / 100).astype(dtype) * dtype(100)
+    assert (computed < h).any()
+    exact = BetaBinomialMixture(1).fit(h, 100).log_likelihood_
+    assert BetaBinomialMixture(1).fit(computed, 0.07 * 100 / 0.07).log_likelihood_ == exact
+    for matrix in (computed[:, None], sparse.csc_array(computed[:, None])):
+        assert fit_many(matrix, np.full(100, 100 - 1e-14), 1).log_likelihood == pytest.approx([exact])
+        assert (matrix != h[:, None]).sum() > 0  # the caller's matrix is left alone
+    with pytest.raises(ValueError, match=r"h is 28\.9999\. Counts must be whole"):
+        BetaBinomialMixture().fit([28.9999], 100)

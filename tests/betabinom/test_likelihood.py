@@ -5,7 +5,7 @@ import pytest
 from references import exact_log_likelihood
 from scipy import stats
 
-from bmmjax.betabinom import Params, check_gradient, gradient, log_likelihood
+from bmmjax.betabinom import Params, check_gradient, gradient, gradient_check, log_likelihood, objective
 from bmmjax.betabinom.gradient_check import paper_log_likelihood
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -34,7 +34,7 @@ def test_hand_gradient_matches_autodiff_of_the_paper_and_finite_differences(size
         report = check_gradient(params, h, n)
         assert report.passed, report
         assert report.autodiff_is_reliable
-        assert report.autodiff_error < 1e-8
+        assert max(report.autodiff_error, report.fit_gradient_error, report.fit_hessian_error) < 1e-8
         np.testing.assert_allclose(jax.grad(log_likelihood)(params, h, n), report.hand, rtol=1e-12)
 
 
@@ -50,6 +50,27 @@ def test_a_planted_sign_error_is_caught(field, scale):
     assert check_gradient(params, h, n)
     assert check_gradient(params, h, n).autodiff_is_reliable == (scale == 1)
     assert "FAILED" in str(check_gradient(params, h, n, gradient=wrong))
+
+
+@pytest.mark.parametrize("field", ["first", "second"])
+def test_an_error_in_the_derivatives_of_the_fit_is_caught(field, monkeypatch, request):
+    def wrong(*arguments, right=objective.rising):
+        return right(*arguments)._replace(**{field: 1.001 * getattr(right(*arguments), field)})
+
+    monkeypatch.setattr(objective, "rising", wrong)
+    gradient_check._fit_errors.clear_cache()
+    request.addfinalizer(gradient_check._fit_errors.clear_cache)
+    report = check_gradient(*problem(0, 1))
+    assert not report
+    assert report.fit_hessian_error > 1e-5
+    assert (report.fit_gradient_error > 1e-5) == (field == "first")
+
+
+@pytest.mark.parametrize("depth", [10**3, 10**6, 10**9])
+def test_the_check_passes_on_deep_counts(depth):
+    n = np.full(25, depth)
+    h = np.random.default_rng(0).binomial(n, 0.3)
+    assert check_gradient(Params([0.5, 0.5], [3e12, 4.0], [7e12, 9.0]), h, n)
 
 
 def test_a_weight_of_zero_has_its_one_sided_derivative():
@@ -87,5 +108,5 @@ def test_a_row_of_weight_zero_is_ignored_even_if_impossible():
 
 
 def test_mismatched_parameters_are_refused():
-    with pytest.raises(ValueError, match="one entry a component"):
+    with pytest.raises(ValueError, match="one entry per component"):
         log_likelihood(Params(jnp.ones(2), jnp.ones(3), jnp.ones(2)), 1, 2)

@@ -1,5 +1,7 @@
+import pickle
 import tracemalloc
 
+import jax
 import numpy as np
 import optax
 import pandas as pd
@@ -8,6 +10,7 @@ from references import corpus, exact_log_likelihood, example, simulate
 from scipy import sparse, special
 
 from bmmjax import BetaBinomialMixture, compare_models, fit_many
+from bmmjax.betabinom import mixture_fits
 from bmmjax.betabinom.fitting import blocks
 
 COUNTS, LENGTHS = corpus(0, 400, 40)
@@ -123,3 +126,12 @@ def test_auto_finds_each_series_true_model():
     np.testing.assert_allclose(found.weights.sum(axis=1), 1)
     np.testing.assert_allclose(found.log_likelihood, compare_models(h, 60).query("best").log_likelihood)
     assert BetaBinomialMixture("auto").fit(h[:, 2], 60).weights_.shape == (2,)
+
+
+def test_predictions_run_on_the_device_of_the_fit(monkeypatch):
+    fits, chosen = fit_many([1, 2, 8], 10, 1, by=list("aab"), device=jax.devices()[-1]), []
+    monkeypatch.setattr(
+        mixture_fits, "log_joint", lambda *_: chosen.append(jax.default_device.value) or [[0]]
+    )
+    pickle.loads(pickle.dumps(fits)).predict([1], 10, ["a"])
+    assert chosen == [jax.devices()[-1]]

@@ -7,7 +7,7 @@ from scipy import special, stats
 
 from bmmjax._runtime.devices import double_precision
 from bmmjax.betabinom import Params, coordinates, log_likelihood
-from bmmjax.betabinom.cells import listed_block, merge, summarise
+from bmmjax.betabinom.count_pairs import listed_block, merge, summarise
 from bmmjax.betabinom.fitting.lanes import cut_strips, take, upload
 from bmmjax.betabinom.objective import Batch, evaluate
 
@@ -24,11 +24,11 @@ def as_the_fitter_runs():
 
 
 def make_batch(sizes, overdispersed=True):
-    cells = merge(0 * H, H, N, None, 1)
-    (store,), pads = upload([cells], 64), coordinates.make_pads(K, summarise(listed_block(cells)))
+    pairs = merge(0 * H, H, N, None, 1)
+    (store,), pads = upload([pairs], 64), coordinates.make_pads(K, summarise(listed_block(pairs)))
     pads = take(pads, np.zeros(LANES, int))
     strips = cut_strips(np.zeros(PROBLEMS, int), np.full(PROBLEMS, len(H)), 4, LANES)
-    return Batch(store.cells, strips, pads, coordinates.box(pads), np.full(LANES, sizes), overdispersed)
+    return Batch(store.pairs, strips, pads, coordinates.box(pads), np.full(LANES, sizes), overdispersed)
 
 
 def random_points(batch):

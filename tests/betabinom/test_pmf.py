@@ -67,8 +67,22 @@ def test_tiny_shapes_have_a_finite_single_precision_gradient():
 
 def test_outside_the_support_and_the_parameter_space():
     assert np.isneginf(log_pmf(jnp.array([-1, 11]), 10, 2.0, 3.0)).all()
-    assert np.isnan(log_pmf(1, 10, jnp.array([0, -1, jnp.nan]), 3.0)).all()
+    assert np.isnan(log_pmf(1, 10, jnp.array([-1, jnp.nan]), 3.0)).all()
+    assert np.isnan(log_pmf(1, 10, jnp.array([0, jnp.inf]), jnp.array([0, jnp.inf]))).all()
     assert np.isnan(log_pmf(jnp.nan, 10, 2.0, 3.0))
+
+
+@pytest.mark.parametrize("is_double", [False, True])
+@pytest.mark.parametrize(
+    ("alpha", "beta", "certain"), [(2, 0, 5), (0, 2, 0), (2, np.inf, 0), (np.inf, 2, 5), (0, np.inf, 0)]
+)
+def test_shapes_of_zero_and_infinity_give_the_limit(alpha, beta, certain, is_double):
+    with jax.enable_x64(is_double):
+        shapes = jnp.array([alpha, beta], float)
+        np.testing.assert_array_equal(np.exp(log_pmf(np.arange(6), 5, *shapes)), np.arange(6) == certain)
+        slopes = np.array(jax.grad(lambda x: log_pmf(certain, 5, *x))(shapes))
+    one_sided = 0 if np.inf in (alpha, beta) else -np.sum(1 / (2 + np.arange(5)))
+    np.testing.assert_allclose(slopes, np.where(np.array([alpha, beta]) == 0, one_sided, 0), atol=1e-5)
 
 
 def test_broadcasts_and_sums_to_one(x64):

@@ -15,7 +15,7 @@ from bmmjax._runtime.checkpoints import Checkpoint
 from bmmjax._runtime.devices import double_precision, local_devices, on_accelerator
 from bmmjax._runtime.progress import progress_bar
 from bmmjax._runtime.threads import in_parallel
-from bmmjax.betabinom.cells import Block
+from bmmjax.betabinom.count_pairs import Block
 from bmmjax.betabinom.fitting.descent import Optimizer
 from bmmjax.betabinom.fitting.lanes import Engine
 from bmmjax.betabinom.fitting.search import Effort, fit_models
@@ -36,11 +36,11 @@ class SeriesSource(Protocol):
 
     @property
     def listed_sizes(self) -> NDArray:
-        """An upper bound on each series' listed cells."""
+        """An upper bound on each series' listed pairs."""
 
     @property
     def zero_width(self) -> int:
-        """The number of cells that hold a series' implicit zeros."""
+        """The number of pairs that hold a series' implicit zeros."""
 
     def block(self, first: int, last: int) -> Block: ...
 
@@ -58,11 +58,11 @@ class Settings(NamedTuple):
     checkpoint: Any = None
 
 
-def block_edges(source: SeriesSource, factor: int = 1, n_devices: int = 1) -> NDArray:
+def block_edges(source: SeriesSource) -> NDArray:
     """Where blocks begin and end. They are of about equal cost, and the same on any number of cores."""
-    listed = source.listed_sizes
+    listed, n_devices = source.listed_sizes, len(local_devices())
     cost = np.maximum(listed / _BLOCK_LISTED, 2.5 * (listed + source.zero_width) / _CAPACITY)
-    total = np.cumsum(np.maximum(cost, 1 / _BLOCK_SERIES)) / factor
+    total = np.cumsum(np.maximum(cost, 1 / _BLOCK_SERIES)) / (_ACCELERATOR_FACTOR if on_accelerator() else 1)
     step = max(2, n_devices)
     count = n_devices if total[-1] < 0.1 else step * int(np.ceil(total[-1] / step))
     inner = np.searchsorted(total, total[-1] * np.arange(1, count) / count, side="right")
@@ -74,18 +74,14 @@ def _is_few(n_series: int, settings: Settings) -> bool:
 
 
 def _make_engine(
-    block: Block,
-    n_series: int,
-    n_components: int,
-    settings: Settings,
-    cancelled: threading.Event,
+    block: Block, n_series: int, n_components: int, settings: Settings, cancelled: threading.Event
 ) -> Engine:
     # Each coarser level at most adds half as much again.
-    cells = 7 * (len(block.listed.count) + block.zero_counts.size) // 4 + 1
-    if cells <= _SMALL_CAPACITY and _is_few(n_series, settings):
+    pairs = 7 * (len(block.listed.frequency) + block.zero_counts.size) // 4 + 1
+    if pairs <= _SMALL_CAPACITY and _is_few(n_series, settings):
         lanes, capacity = _SMALL_LANES, _SMALL_CAPACITY
     else:
-        lanes, capacity = _LANES, bucket(cells + 1, _CAPACITY)
+        lanes, capacity = _LANES, bucket(pairs + 1, _CAPACITY)
     if on_accelerator():  # a row of lanes costs it a launch of each kernel, however long the row is
         lanes *= _ACCELERATOR_FACTOR * (8 if capacity > _CAPACITY else 1)
     max_steps = settings.max_iter or (300 if settings.optimizer is None else 5000)
@@ -99,11 +95,7 @@ def choose_effort(n_series: int, settings: Settings) -> Effort:
     return Effort(settings.n_starts, 12 if is_few else 0, max(tolerance, 2e-5), tolerance, settings.seed)
 
 
-def _edges(source: SeriesSource) -> NDArray:
-    return block_edges(source, _ACCELERATOR_FACTOR if on_accelerator() else 1, len(local_devices()))
-
-
-def map_blocks(
+def map_workspaces(
     work: Callable[[Workspace], Result],
     source: SeriesSource,
     n_components: int,
@@ -114,7 +106,7 @@ def map_blocks(
 
     `remember` gets each block's number and the way to compute its result, which it may know already.
     """
-    devices, edges, cancelled = local_devices(), _edges(source), threading.Event()
+    devices, edges, cancelled = local_devices(), block_edges(source), threading.Event()
 
     def compute(number: int) -> Result:
         with double_precision(devices[number % len(devices)]):
@@ -143,16 +135,16 @@ def fit_blocks(
     description: Any,
     layout: Result,
 ) -> Result:
-    """`map_blocks` for a search, with the checkpoint that `settings` asks for.
+    """`map_workspaces` for a search, with the checkpoint that `settings` asks for.
 
     `description` tells this job from others in a checkpoint, and `layout` has the structure of a result.
     """
     work = functools.partial(fit, effort=choose_effort(len(source.listed_sizes), settings))
     if settings.checkpoint is None:
-        return map_blocks(work, source, n_components, settings)
+        return map_workspaces(work, source, n_components, settings)
     if settings.optimizer is not None:
         raise ValueError("A checkpoint cannot tell one optimizer from another. Drop one of the two options.")
-    choices = description, settings._replace(progress=None, checkpoint=None), _edges(source)
+    choices = description, settings._replace(progress=None, checkpoint=None), block_edges(source)
     checkpoint, process = Checkpoint(settings.checkpoint, source, choices), processes.position()
 
     def remember(number: int, compute: Callable[[], Result]) -> Result:
@@ -162,7 +154,7 @@ def fit_blocks(
         checkpoint.save(name, jax.tree.leaves(result := compute()))
         return result
 
-    return map_blocks(work, source, n_components, settings, remember)
+    return map_workspaces(work, source, n_components, settings, remember)
 
 
 def fit_series(source: SeriesSource, models: Sequence[Model], settings: Settings) -> dict[Model, Fits]:

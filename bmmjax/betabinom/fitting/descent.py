@@ -119,10 +119,8 @@ def descend(table: Array, plan: Array, store: Array, optimizer: Optimizer, dimen
 
     `plan` is the `Call` and then the `Strips`, end to end.
     """
-    climbs, (settings, strips) = (
-        unpack(table, layout(optimizer, dimension)),
-        jnp.split(plan, [len(Call._fields)]),
-    )
+    climbs = unpack(table, layout(optimizer, dimension))
+    settings, strips = jnp.split(plan, [len(Call._fields)])
     call, strips = Call(*settings), strips.astype(jnp.int32).reshape(3, -1)
     batch = Batch(store, Strips(*strips), climbs.pads, climbs.limits, climbs.sizes, call.overdispersed > 0)
     return pack(_descend(climbs, batch, call, optimizer))

@@ -60,7 +60,7 @@ def _unwrap_keys(state: Any) -> Any:
 
 def _wrap_keys(state: Any, like: Any) -> Any:
     return jax.tree.map(
-        lambda leaf, own: jax.random.wrap_key_data(leaf) if _is_key(own) else leaf, state, like
+        lambda leaf, kind: jax.random.wrap_key_data(leaf) if _is_key(kind) else leaf, state, like
     )
 
 
@@ -77,11 +77,22 @@ def adapt(optimizer: optax.GradientTransformation) -> optax.GradientTransformati
     ) -> tuple[Array, _AdaptedState]:
         def update_one(grad: Array, inner: Any, point: Array, problem: Array, known: dict[str, Array]) -> Any:
             # A line search insists that its objective take every extra argument.
-            def value_fn(point: Array, hessian: Array | None = None) -> Array:
+            def value_fn(point: Array, hessian: Any = None, obj_fn: Any = None) -> Array:
                 return _line_search_objective(point, problem, (extra["batch"], lower, upper))
 
+            def obj_fn(other: Array) -> Array:  # for optimisers that differentiate it twice, at `point`
+                return known["value"] + (other - point) @ (grad + 0.5 * known["hessian"] @ (other - point))
+
             inner = _wrap_keys(inner, jax.eval_shape(optimizer.init, point))
-            return _unwrap_keys(optimizer.update(grad, inner, point, grad=grad, value_fn=value_fn, **known))
+            offered = {"grad": grad, "value_fn": value_fn, "obj_fn": obj_fn, **known}
+            try:
+                return _unwrap_keys(optimizer.update(grad, inner, point, **offered))
+            except (AttributeError, TypeError) as error:
+                raise ValueError(
+                    f"optimizer failed with: {error}. It gets the parameters as one array, and the arguments "
+                    f"{', '.join(offered)}. One that needs more, such as the two sets of parameters of "
+                    "optax.lookahead, cannot be used: pass the optimiser inside it."
+                ) from error
 
         lower, upper = extra["lower"], extra["upper"]
         below, above = lower - points, upper - points

@@ -1,4 +1,4 @@
-"""The search for each series' best mixture: many starts on coarse cells, then the best on exact ones."""
+"""The search for each series' best mixture: many starts on coarse pairs, then the best on exact ones."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from bmmjax.betabinom.fitting.lanes import Solutions, take
 from bmmjax.betabinom.fitting.workspace import Starts, Workspace
 from bmmjax.betabinom.results import Components, Fits, Model
 
-# Candidates this close to the leader are always polished too, whatever the coarse cells say.
+# Candidates this close to the leader are always polished too, whatever the coarse pairs say.
 _NEAR_TIE = 0.02
 # A further component has to gain more than this.
 _WORTHWHILE = 1e-6
@@ -49,14 +49,14 @@ def _climb(space: Workspace, points: Starts, overdispersed: bool, tolerance: flo
 
 
 def _start_counts(space: Workspace, overdispersed: bool, effort: Effort) -> NDArray:
-    """Local optima multiply with the kinds of observation, and with the spread of their trials."""
+    """Local optima multiply with the kinds of observation, and with the range of their trials."""
     if effort.n_starts is not None:
         return np.full(space.n_series, effort.n_starts)
-    cells, (observations, trials, _, depth) = space.levels[0], space.summary
-    kinds = np.bincount(cells.series, cells.successes > 0, space.n_series)
-    spread = np.clip(6 * np.log2(np.maximum(depth * observations, 1) / np.maximum(trials, 1)) - 3, 0, 8)
+    pairs, (observations, trials, _, depth) = space.levels[0], space.summary
+    kinds = np.bincount(pairs.series, pairs.successes > 0, space.n_series)
+    for_range = np.clip(6 * np.log2(np.maximum(depth * observations, 1) / np.maximum(trials, 1)) - 3, 0, 8)
     counts = np.maximum(np.minimum(4 + kinds / 4, _MOST_STARTS), effort.fewest_starts)
-    return (spread + (counts if overdispersed else 1 + counts / 2)).astype(int)
+    return (for_range + (counts if overdispersed else 1 + counts / 2)).astype(int)
 
 
 def _components(space: Workspace, best: Candidates, size: int) -> Components:
@@ -65,13 +65,13 @@ def _components(space: Workspace, best: Candidates, size: int) -> Components:
 
 def _larger_starts(space: Workspace, smaller: Candidates, model: Model, effort: Effort) -> Starts:
     """Starts for `model`, from each series' best fit with one component fewer."""
-    cells, size = space.levels[0], model.n_components
+    pairs, size = space.levels[0], model.n_components
     counts = _start_counts(space, model.overdispersed, effort)
     guides = starts.guides(model.overdispersed)[: counts.max()]
     fitted = _components(space, smaller, size - 1).as_mixtures()
-    guided = starts.guided_starts(cells, space.summary, fitted, guides)
+    guided = starts.guided_starts(pairs, space.summary, fitted, guides)
     spare = (counts.max() - len(guides)) * (size - 1)
-    random = [starts.random_starts(cells, space.summary, size, spare, effort.seed)] if spare else []
+    random = [starts.random_starts(pairs, space.summary, size, spare, effort.seed)] if spare else []
     mixtures = np.concatenate([guided, *random], axis=2)
     rank, series = np.nonzero(np.arange(mixtures.shape[2])[:, None] < counts * (size - 1))
     return Starts(
@@ -112,7 +112,7 @@ def _polish(space: Workspace, candidates: Candidates, model: Model, effort: Effo
     for level in range(1, len(space.levels)):
         candidates, firsts = _contenders(space, candidates, tolerance)
         leaders = climb(take(candidates, firsts), level)
-        # How far the leader's value moved measures how far the coarser cells can mislead.
+        # How far the leader's value moved measures how far the coarser pairs can mislead.
         before = candidates.found.value
         reach = np.abs(leaders.found.value - before[firsts]) + (_NEAR_TIE if level < 2 else 1e-4)
         is_rival = before > (before[firsts] - reach)[candidates.series]
@@ -145,7 +145,7 @@ class Search:
         self._polished: dict[Model, Candidates] = {}
 
     def explore(self, model: Model) -> Candidates:
-        """Local optima on the coarsest cells. They include the best fit with one component fewer."""
+        """Local optima on the coarsest pairs. They include the best fit with one component fewer."""
         space, effort, smaller = self.space, self.effort, model._replace(n_components=model.n_components - 1)
         if model.n_components == 1:
             series = np.arange(space.n_series)

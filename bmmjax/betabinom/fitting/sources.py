@@ -1,6 +1,6 @@
 """Checked counts in the layouts that users have, read a block of series at a time.
 
-A matrix here has one column a series, and is a NumPy array or a CSC array in canonical form.
+A matrix here has one column per series, and is a NumPy array or a CSC array in canonical form.
 """
 
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bmmjax.betabinom.cells import Block, Cells, implicit_zero_block, listed_block, merge
+from bmmjax.betabinom.count_pairs import Block, CountPairs, implicit_zero_block, listed_block, merge
 
 
 class Entries(NamedTuple):
@@ -33,10 +33,10 @@ def values_at(matrix: Any, first: int, last: int, places: Entries) -> NDArray:
     """The values of `matrix` where another matrix has its entries."""
     if isinstance(matrix, np.ndarray):
         return matrix[places.rows, places.series + first]
-    own = column_entries(matrix, first, last)
-    keys, wanted = (entries.series * matrix.shape[0] + entries.rows for entries in (own, places))
+    stored = column_entries(matrix, first, last)
+    keys, wanted = (entries.series * matrix.shape[0] + entries.rows for entries in (stored, places))
     position = np.searchsorted(keys, wanted)
-    return np.where(np.append(keys, -1)[position] == wanted, np.append(own.values, 0)[position], 0)
+    return np.where(np.append(keys, -1)[position] == wanted, np.append(stored.values, 0)[position], 0)
 
 
 def column_sizes(matrix: Any) -> NDArray:
@@ -46,19 +46,19 @@ def column_sizes(matrix: Any) -> NDArray:
 
 
 class Listed(NamedTuple):
-    """Series that are already cells: one series, or the groups of a long table."""
+    """Series that are already pairs: one series, or the groups of a long table."""
 
-    cells: Cells
+    pairs: CountPairs
     zero_width: int = 0
 
     @property
     def listed_sizes(self) -> NDArray:
-        return self.cells.lengths
+        return self.pairs.lengths
 
     def block(self, first: int, last: int) -> Block:
-        offsets = self.cells.offsets[first : last + 1]
-        h, n, count = (part[offsets[0] : offsets[-1]] for part in self.cells[:3])
-        return listed_block(Cells(h, n, count, offsets - offsets[0]))
+        offsets = self.pairs.offsets[first : last + 1]
+        h, n, count = (part[offsets[0] : offsets[-1]] for part in self.pairs[:3])
+        return listed_block(CountPairs(h, n, count, offsets - offsets[0]))
 
 
 class SharedTrials:

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betaln, expit, logit, softmax
 
-from bmmjax.betabinom.cells import Cells, Summary
 from bmmjax.betabinom.coordinates import Mixtures
+from bmmjax.betabinom.count_pairs import CountPairs, Summary
 from bmmjax.betabinom.fitting.landmarks import Landmarks
 
 
@@ -22,38 +22,38 @@ class AtLandmark(NamedTuple):
     locate: Callable[[Landmarks, float], NDArray]
     argument: float
     share: float = 0.0  # of the old component; at least one observation
-    spread: float = 0.0  # its overdispersion, relative to the old one's
+    dispersion: float = 0.0  # its overdispersion, relative to the old one's
 
 
 class Cut(NamedTuple):
     """A new component of the observations above a quantile, or above the best cut."""
 
     level: float | None
-    spread: float = 0.0
+    dispersion: float = 0.0
 
 
 Guide = AtLandmark | Cut
 
 # In the order of how often each finds an optimum that those before it miss.
 _BETA_BINOMIAL_GUIDES: Sequence[Guide] = (
-    AtLandmark(Landmarks.non_zero, 0, share=0.5, spread=0.3),
-    AtLandmark(Landmarks.surprise, 0, spread=0.3),
+    AtLandmark(Landmarks.non_zero, 0, share=0.5, dispersion=0.3),
+    AtLandmark(Landmarks.surprise, 0, dispersion=0.3),
     AtLandmark(Landmarks.quantile, 0.05, share=0.1),
     AtLandmark(Landmarks.non_zero, 0, share=0.01),
     Cut(None),
     AtLandmark(Landmarks.surprise, 2, share=0.1),
-    AtLandmark(Landmarks.below, 2, share=0.1, spread=0.3),
+    AtLandmark(Landmarks.below, 2, share=0.1, dispersion=0.3),
     AtLandmark(Landmarks.below, 0, share=0.35),
-    Cut(0.997, spread=0.3),
+    Cut(0.997, dispersion=0.3),
     AtLandmark(Landmarks.surprise, 0),
     AtLandmark(Landmarks.huddle, 3, share=0.015),
-    AtLandmark(Landmarks.surprise, 1, spread=0.3),
-    AtLandmark(Landmarks.quantile, 0.7, share=0.5, spread=0.3),
+    AtLandmark(Landmarks.surprise, 1, dispersion=0.3),
+    AtLandmark(Landmarks.quantile, 0.7, share=0.5, dispersion=0.3),
     AtLandmark(Landmarks.huddle, 6, share=0.03),
-    AtLandmark(Landmarks.surprise, 3, spread=0.3),
+    AtLandmark(Landmarks.surprise, 3, dispersion=0.3),
     AtLandmark(Landmarks.quantile, 0.15),
-    AtLandmark(Landmarks.huddle, 12, share=0.05, spread=0.01),
-    AtLandmark(Landmarks.below, 0, share=0.1, spread=4),
+    AtLandmark(Landmarks.huddle, 12, share=0.05, dispersion=0.01),
+    AtLandmark(Landmarks.below, 0, share=0.1, dispersion=4),
     Cut(0.9),
     AtLandmark(Landmarks.quantile, 0.15, share=0.5),
     AtLandmark(Landmarks.quantile, 0),
@@ -90,8 +90,8 @@ def _carve(old: Landmarks, chosen: Sequence[Guide]) -> Mixtures:
     located = iter(_at_landmarks(old, [guide for guide in chosen if isinstance(guide, AtLandmark)]))
     places = np.stack([old.cut(g.level) if isinstance(g, Cut) else next(located) for g in chosen], axis=1)
     mean, rho, (share, rest, new) = old.mean, old.overdispersion, places
-    spread = np.array([[guide.spread] for guide in chosen])
-    new_rho = np.minimum(0.8, spread * np.maximum(rho, 0.3 / old.depth))
+    dispersion = np.array([[guide.dispersion] for guide in chosen])
+    new_rho = np.minimum(0.8, dispersion * np.maximum(rho, 0.3 / old.depth))
     new_variance = share * ((new - mean) ** 2 + new_rho * new * (1 - new))
     left = (rho * mean * (1 - mean) - new_variance) / (1 - share) - (rest - mean) ** 2
     rest_rho = np.clip(left / (rest * (1 - rest)), 0.1 * rho, rho)
@@ -99,25 +99,28 @@ def _carve(old: Landmarks, chosen: Sequence[Guide]) -> Mixtures:
     return Mixtures(np.array([1 - share, share]), means, np.array([rest_rho, new_rho]))
 
 
-def _responsibilities(cells: Cells, fitted: Mixtures) -> NDArray:
-    """Rough component probabilities, good enough to say which cells a start should look at."""
+def _responsibilities(pairs: CountPairs, fitted: Mixtures) -> NDArray:
+    """Rough component probabilities, good enough to say which pairs a start should look at."""
     if len(fitted.weights) == 1:
-        return np.ones((1, len(cells.count)))
-    weights, mean, rho = (part[:, cells.series] for part in fitted)
+        return np.ones((1, len(pairs.frequency)))
+    weights, mean, rho = (part[:, pairs.series] for part in fitted)
     size = 1 / np.clip(rho, 1e-9, 1 - 1e-6) - 1
     alpha, beta = mean * size + 1e-30, (1 - mean) * size + 1e-30
-    joint = betaln(alpha + cells.successes, beta + (cells.trials - cells.successes)) - betaln(alpha, beta)
+    joint = betaln(alpha + pairs.successes, beta + (pairs.trials - pairs.successes)) - betaln(alpha, beta)
     return softmax(joint + np.log(weights + 1e-300), axis=0)
 
 
-def guided_starts(cells: Cells, summary: Summary, fitted: Mixtures, chosen: Sequence[Guide]) -> Mixtures:
+def guided_starts(pairs: CountPairs, summary: Summary, fitted: Mixtures, chosen: Sequence[Guide]) -> Mixtures:
     """Each guide applied to each component in turn, in arrays of shape (K + 1, guides × K, series)."""
     size, n_series = fitted.weights.shape
     starts = np.empty((3, size + 1, len(chosen), size, n_series))
     starts[:, :size] = np.array(fitted)[:, :, None, None]
-    for k, share in enumerate(_responsibilities(cells, fitted)):
+    for k, share in enumerate(_responsibilities(pairs, fitted)):
         old = Landmarks(
-            cells._replace(count=cells.count * share), summary, fitted.mean[k], fitted.overdispersion[k]
+            pairs._replace(frequency=pairs.frequency * share),
+            summary,
+            fitted.mean[k],
+            fitted.overdispersion[k],
         )
         pair = _carve(old, chosen)
         starts[:, k, :, k], starts[:, size, :, k] = np.swapaxes(
@@ -126,26 +129,26 @@ def guided_starts(cells: Cells, summary: Summary, fitted: Mixtures, chosen: Sequ
     return Mixtures(*starts.reshape(3, size + 1, -1, n_series))
 
 
-def random_starts(cells: Cells, summary: Summary, size: int, count: int, seed: int) -> Mixtures:
+def random_starts(pairs: CountPairs, summary: Summary, size: int, count: int, seed: int) -> Mixtures:
     """`count` starts of `size` components, in arrays of shape (size, count, series).
 
     Every series gets the same random numbers, so that its fit does not depend on its neighbours.
     """
     uniform = np.random.default_rng([seed, size]).random((count, 5, size, 1)).transpose(1, 2, 0, 3)
-    cell = np.where(cells.lengths > 0, cells.offsets[:-1] + (uniform[0] * cells.lengths).astype(int), -1)
-    at_cell = (np.append(cells.successes, 0)[cell] + 0.2 * summary.rate) / (
-        np.append(cells.trials, 0)[cell] + 0.2
+    pair = np.where(pairs.lengths > 0, pairs.offsets[:-1] + (uniform[0] * pairs.lengths).astype(int), -1)
+    at_pair = (np.append(pairs.successes, 0)[pair] + 0.2 * summary.rate) / (
+        np.append(pairs.trials, 0)[pair] + 0.2
     )
-    mean = np.where(uniform[1] < 0.7, at_cell, expit(logit(summary.rate) + logit(uniform[2])))
+    mean = np.where(uniform[1] < 0.7, at_pair, expit(logit(summary.rate) + logit(uniform[2])))
     weights = (summary.observations + 2) ** -(uniform[3] ** 2)
     theta = (uniform[4] / (1 - uniform[4])) ** 2 / summary.depth
     return Mixtures(weights / weights.sum(axis=0), mean, theta / (1 + theta))
 
 
-def first_start(cells: Cells, summary: Summary) -> Mixtures:
+def first_start(pairs: CountPairs, summary: Summary) -> Mixtures:
     """One component, by the method of moments."""
-    rate = summary.rate[cells.series]
-    pearson = cells.total((cells.successes - cells.trials * rate) ** 2 / (cells.trials * rate * (1 - rate)))
+    rate = summary.rate[pairs.series]
+    pearson = pairs.total((pairs.successes - pairs.trials * rate) ** 2 / (pairs.trials * rate * (1 - rate)))
     rho = (pearson - summary.observations) / np.maximum(summary.trials - summary.observations, 1)
     rho = np.clip(rho, 0.1 / summary.depth, 0.5)
     return Mixtures(np.ones((1, len(rho))), summary.rate[None], rho[None])

@@ -7,19 +7,27 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import entr, gammaln, logsumexp
 
-from bmmjax._numerics.shapes import spans
+from bmmjax._numerics.shapes import map_blocks
 from bmmjax.betabinom import coordinates
-from bmmjax.betabinom.cells import Block, Cells, Summary, coarse_cells, exact_cells, select, summarise
 from bmmjax.betabinom.coordinates import Mixtures, Proportions
+from bmmjax.betabinom.count_pairs import (
+    Block,
+    CountPairs,
+    Summary,
+    coarse_pairs,
+    exact_pairs,
+    select,
+    summarise,
+)
 from bmmjax.betabinom.fitting.lanes import Engine, Problems, Solutions, Store, maximise, take, upload
 from bmmjax.betabinom.pmf import log_joint
 from bmmjax.betabinom.results import Components, to_components
 
 _RESOLUTIONS = (8, 1)
-_FEWEST_CELLS_TO_COARSEN = 64
+_FEWEST_PAIRS_TO_COARSEN = 64
 # The fitter's value is good to about 1e-15 a trial. Deeper series are scored again by `log_pmf`.
 _DEEP = 2e5
-_RESCORING_CHUNK = 1 << 18
+_RESCORING_BLOCK = 1 << 15
 
 
 class Starts(NamedTuple):
@@ -30,27 +38,27 @@ class Starts(NamedTuple):
     point: NDArray
 
 
-def _levels(block: Block) -> list[Cells]:
-    """The cells from coarsest to exact. A level is kept only where it at least halves the work."""
-    levels = [exact_cells(block)]
-    if levels[0].lengths.mean() > _FEWEST_CELLS_TO_COARSEN:
+def _levels(block: Block) -> list[CountPairs]:
+    """The pairs from coarsest to exact. A level is kept only where it at least halves the work."""
+    levels = [exact_pairs(block)]
+    if levels[0].lengths.mean() > _FEWEST_PAIRS_TO_COARSEN:
         for resolution in _RESOLUTIONS:
-            coarse = coarse_cells(block, resolution)
-            if 2 * len(coarse.count) <= len(levels[0].count):
+            coarse = coarse_pairs(block, resolution)
+            if 2 * len(coarse.frequency) <= len(levels[0].frequency):
                 levels.insert(0, coarse)
     return levels
 
 
 def _rounding(summary: Summary) -> NDArray:
-    """The noise in the fitter's value: each cell's own, which partly cancels, and that of their sum."""
+    """The noise in the fitter's value: that of each pair, which partly cancels, and that of their sum."""
     magnitude = summary.trials * (entr(summary.rate) + entr(1 - summary.rate))
     return 1e-15 * (2 * np.sqrt(summary.trials * summary.depth) + magnitude)
 
 
 def _unit_weight(block: Block) -> NDArray:
-    """The mean count of each series' listed cells, where that is below 1."""
-    cells = block.listed
-    return np.where(cells.lengths > 0, np.minimum(cells.total(1.0) / np.maximum(cells.lengths, 1), 1), 1)
+    """The mean frequency of each series' listed pairs, where that is below 1."""
+    pairs = block.listed
+    return np.where(pairs.lengths > 0, np.minimum(pairs.total(1.0) / np.maximum(pairs.lengths, 1), 1), 1)
 
 
 class Workspace:
@@ -60,7 +68,7 @@ class Workspace:
         # Tolerances and starts take an observation to weigh at least 1, so lighter ones are scaled up.
         self.unit = _unit_weight(block)
         block = block._replace(
-            listed=block.listed._replace(count=block.listed.count / self.unit[block.listed.series])
+            listed=block.listed._replace(frequency=block.listed.frequency / self.unit[block.listed.series])
         )
         self.listed, self.summary = block.listed, summarise(block)
         self.levels = _levels(block)
@@ -78,8 +86,8 @@ class Workspace:
         """Some of the series, with coordinates for `n_components`. The data stay on the device."""
         part = copy.copy(self)
         part.unit, part.summary = take((self.unit, self.summary), series)
-        part.listed, *part.levels = (select(cells, series) for cells in (self.listed, *self.levels))
-        part.stores = [Store(store.cells, *take(store[1:], series)) for store in self.stores]
+        part.listed, *part.levels = (select(pairs, series) for pairs in (self.listed, *self.levels))
+        part.stores = [Store(store.pairs, *take(store[1:], series)) for store in self.stores]
         part._use(self.engine._replace(n_components=n_components))
         return part
 
@@ -116,9 +124,11 @@ class Workspace:
 
     def exact_log_likelihood(self, components: Components, series: NDArray) -> NDArray:
         """The log-likelihood of some series by `log_pmf`, which is slower and exact at any depth."""
-        cells = select(self.levels[-1], series)
-        owner, terms = series[cells.series], np.empty(len(cells.count))
-        for chunk in spans(len(terms), _RESCORING_CHUNK):
-            own = (part[owner[chunk]] for part in components)
-            terms[chunk] = logsumexp(log_joint(cells.successes[chunk], cells.trials[chunk], *own), axis=1)
-        return cells.total(terms)
+        pairs = select(self.levels[-1], series)
+        of_pair = series[pairs.series]
+
+        def log_probabilities(rows: NDArray) -> NDArray:
+            parameters = (part[of_pair[rows]] for part in components)
+            return logsumexp(log_joint(pairs.successes[rows], pairs.trials[rows], *parameters), axis=1)
+
+        return pairs.total(map_blocks(log_probabilities, len(of_pair), min(len(of_pair), _RESCORING_BLOCK)))

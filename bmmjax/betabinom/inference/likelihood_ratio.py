@@ -58,13 +58,13 @@ def likelihood_ratio_test(
         n_components: K under the null hypothesis.
         against: "more components" tests K against K + 1 components of `family`. "overdispersion"
             tests K binomials against K beta-binomials.
-        n_replicates: simulated data sets a series. The smallest p-value is 1 / (n_replicates + 1).
+        n_replicates: simulated data sets per series. The smallest p-value is 1 / (n_replicates + 1).
             Among many series, one stops as soon as 20 replicates reach its statistic.
 
     Returns:
         `statistic`, `p_value`, `n_replicates` used, `log_likelihood_null` and
         `log_likelihood_alternative`: a pandas Series for one series. For many it is a frame with one
-        row a series, which adds the Benjamini–Hochberg `q_value` among the series that have trials.
+        row per series, which adds the Benjamini–Hochberg `q_value` among the series that have trials.
 
     >>> test = likelihood_ratio_test([0, 1, 0, 2, 17, 19, 18, 16], 20, against="overdispersion")
     >>> float(test.p_value)

@@ -6,20 +6,21 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import logsumexp, softmax
 
+from bmmjax._numerics.shapes import map_blocks
 from bmmjax.betabinom.inference import tails
 from bmmjax.betabinom.inference.population import Population
 from bmmjax.betabinom.pmf import log_joint, log_pmfs
 
-_PAIRS_A_CHUNK = 1 << 16
+_BLOCK = 1 << 16  # observations times Betas
 
 Answer = Callable[[Population, NDArray, NDArray], NDArray]
 
 
 def for_each(answer: Answer, population: Population, h: NDArray, n: NDArray) -> NDArray:
-    """Apply `answer` to each distinct observation, in chunks that bound the memory."""
+    """Apply `answer` to each distinct observation, in blocks that bound the memory."""
     distinct, position = np.unique(h + 1j * n, return_inverse=True)
-    chunks = np.array_split(distinct, -(-len(distinct) * len(population.weights) // _PAIRS_A_CHUNK))
-    return np.concatenate([answer(population, chunk.real, chunk.imag) for chunk in chunks])[position]
+    h, n, size = distinct.real, distinct.imag, min(len(distinct), _BLOCK // len(population.weights) + 1)
+    return map_blocks(lambda rows: answer(population, h[rows], n[rows]), len(h), size)[position]
 
 
 def log_probability(population: Population, h: NDArray, n: NDArray) -> NDArray:
@@ -27,7 +28,7 @@ def log_probability(population: Population, h: NDArray, n: NDArray) -> NDArray:
 
 
 def _posterior(population: Population, h: NDArray, n: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-    """Each observation's own rate, as a mixture of Betas."""
+    """Each observation's rate, as a mixture of Betas."""
     weights = softmax(log_joint(h, n, *population[1:]), axis=1)
     return weights, population.alpha + h[:, None], population.beta + (n - h)[:, None]
 

@@ -37,35 +37,35 @@ def with_strangers(population: Population, n_observations: float) -> Population:
 def match_labels(draws: Components, reference: Components, depth: float) -> Components:
     """Reorder each draw's components so that they overlap those of `reference`, a single row, the most."""
 
-    def spread(components: Components) -> NDArray:
+    def variance(components: Components) -> NDArray:
         return (
             components.mean * (1 - components.mean) * (components.overdispersion + 1 / depth) + 0.1 / depth**2
         )
 
-    own, other = spread(reference)[:, :, None], spread(draws)[:, None]
+    fitted, drawn = variance(reference)[:, :, None], variance(draws)[:, None]
     gap = reference.mean[:, :, None] - draws.mean[:, None]
     # The Bhattacharyya coefficient of two weighted normals, with a heavier tail so that it is never 0.
     scale = np.sqrt(
-        reference.weights[:, :, None] * draws.weights[:, None] * np.sqrt(own * other) / (own + other)
+        reference.weights[:, :, None] * draws.weights[:, None] * np.sqrt(fitted * drawn) / (fitted + drawn)
     )
-    overlap = scale / (1 + gap**2 / (4 * (own + other)))
+    overlap = scale / (1 + gap**2 / (4 * (fitted + drawn)))
     order = np.array([linear_sum_assignment(matrix, maximize=True)[1] for matrix in overlap])
     return Components(*(np.take_along_axis(part, order, 1) for part in draws))
 
 
 def _merge(weights: NDArray, alpha: NDArray, beta: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-    """Merge the draws of one component in bins of mean and spread, keeping each bin's two moments."""
+    """Merge the draws of one component in bins of mean and variance, keeping each bin's two moments."""
     size = alpha + beta
     mean, rest = alpha / size, beta / size
     variance = mean * rest / (1 + size)
-    # Spread far below the uncertainty of the mean makes no difference.
+    # A variance far below the uncertainty of the mean makes no difference.
     floor = np.var(mean)
     relative = (variance + 0.1 * floor) / (mean * rest)
-    spread_bin = np.floor(np.log(relative) / 0.4)
+    variance_bin = np.floor(np.log(relative) / 0.4)
     centre = np.median(mean)
-    width = np.minimum(0.5, np.sqrt(np.exp(0.4 * spread_bin) / (centre * (1 - centre))))
+    width = np.minimum(0.5, np.sqrt(np.exp(0.4 * variance_bin) / (centre * (1 - centre))))
     mean_bin = np.round((np.log(alpha / beta) - logit(centre)) / width)
-    _, group = np.unique(spread_bin + 1j * mean_bin, return_inverse=True)
+    _, group = np.unique(variance_bin + 1j * mean_bin, return_inverse=True)
 
     total = np.bincount(group, weights)
     merged_mean, merged_rest = (np.bincount(group, weights * x) / total for x in (mean, rest))

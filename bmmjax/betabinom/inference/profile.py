@@ -47,7 +47,7 @@ class _Ends(NamedTuple):
 def allowances(members: NDArray, model: Model, level: float) -> NDArray:
     """How far the log-likelihood may fall, for each parameter.
 
-    Half a χ² quantile undercovers when a spread is estimated from few observations. This is the
+    Half a χ² quantile undercovers when an overdispersion is estimated from few observations. This is the
     threshold that is exact for the mean of a normal sample of the component's size, and tends to χ².
     """
     if not model.overdispersed:
@@ -69,7 +69,7 @@ class _Profiler:
         return np.take_along_axis(mixtures, np.argsort(mixtures[MEAN], axis=0)[None], 1)
 
     def _order(self, ends: _Ends) -> NDArray:
-        """Each end's own component goes first, where its weight is a coordinate by itself."""
+        """The component of each end goes first, where its weight is a coordinate by itself."""
         return np.argsort(
             np.arange(self.model.n_components)[:, None] != ends.component, axis=0, kind="stable"
         )
@@ -93,13 +93,13 @@ class _Profiler:
         # While a mean is held, the others stay on their sides of it.
         lower[:k] = np.where((ends.parameter == MEAN) & (order > ends.component), held, lower[:k])
         upper[:k] = np.where((ends.parameter == MEAN) & (order < ends.component), held, upper[:k])
-        own = self.rows[ends.parameter], np.arange(count)
-        lower[own] = upper[own] = held
+        profiled = self.rows[ends.parameter], np.arange(count)
+        lower[profiled] = upper[profiled] = held
         found = space.maximise(problems, self.model.overdispersed)
         return self.decode(found.point), found.value * space.unit
 
 
-def _own_values(mixtures: NDArray, ends: _Ends) -> NDArray:
+def _profiled_values(mixtures: NDArray, ends: _Ends) -> NDArray:
     return mixtures[ends.parameter, ends.component, np.arange(len(ends.floor))]
 
 
@@ -121,7 +121,7 @@ def _walk(profiler: _Profiler, ends: _Ends, start: NDArray, seen: list[tuple[NDA
         inside = (value >= ends.floor[tried]).reshape(distance.shape)
         furthest = len(_FRACTIONS) * np.arange(1, len(active) + 1) - 1 - inside[:, ::-1].argmax(axis=1)
         moved, furthest = active[inside.any(axis=1)], furthest[inside.any(axis=1)]
-        # A refit can reorder the components. The walk goes on only while its own keeps its place.
+        # A refit can reorder the components. The walk goes on only while the profiled one keeps its place.
         arrived = profiler.coordinate(mixtures[..., furthest], take(ends, moved))
         kept = np.abs(arrived - held[furthest]) < 1e-3 * step[moved] + 1e-7
         best[..., moved[kept]], position[moved[kept]] = mixtures[..., furthest[kept]], held[furthest[kept]]
@@ -157,7 +157,7 @@ def _standard_errors(
     centre = profiler.coordinate(start, ends)
     reach = np.abs(profiler.coordinate(reached, ends) - centre).reshape(-1, 2).min(axis=1)
     mixtures, value = profiler.refit(start, ends, centre + ends.direction * np.repeat(0.03 * reach, 2))
-    shift = (_own_values(mixtures, ends) - _own_values(start, ends)).reshape(-1, 2)
+    shift = (_profiled_values(mixtures, ends) - _profiled_values(start, ends)).reshape(-1, 2)
     with np.errstate(divide="ignore", invalid="ignore"):
         slopes = (peak - value).reshape(-1, 2) / shift
         return np.sqrt((shift[:, 1] - shift[:, 0]) / (2 * (slopes[:, 1] - slopes[:, 0])))
@@ -189,9 +189,9 @@ def profile_intervals(
         outward = ends.direction[:, None] * mixtures[ends.parameter, ends.component]
         return mixtures[..., np.where(value >= ends.floor[:, None], outward, -np.inf).argmax(axis=1)]
 
-    if k > 1 and len(space.levels[-1].count) < 2000:
+    if k > 1 and len(space.levels[-1].frequency) < 2000:
         _walk(profiler, ends, furthest(), seen)
         _walk(profiler, *_probe(profiler, ends, furthest(), seed), seen)
     bounds = np.stack([modes[..., 0], modes[..., 0]], axis=-1)
-    bounds[is_free] = _own_values(furthest(), ends).reshape(-1, 2)
+    bounds[is_free] = _profiled_values(furthest(), ends).reshape(-1, 2)
     return Intervals(bounds[..., 0], bounds[..., 1], errors)

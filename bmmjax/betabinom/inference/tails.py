@@ -70,17 +70,17 @@ def _beta_less_than(a: NDArray, b: NDArray, c: NDArray, d: NDArray) -> NDArray:
     """
     # Work where doubles are dense: X < Y is 1 − Y < 1 − X.
     a, b, c, d = np.where(a + c > b + d, [d, c, b, a], [a, b, c, d])[..., None]
-    spread = np.sqrt(1 / (a + c) + 1 / (b + d))
-    x = np.clip(expit(np.log((a + c) / (b + d)) + spread * _OFFSETS), _SMALLEST, _LARGEST)
+    width = np.sqrt(1 / (a + c) + 1 / (b + d))
+    x = np.clip(expit(np.log((a + c) / (b + d)) + width * _OFFSETS), _SMALLEST, _LARGEST)
     is_first = (1 / a + 1 / b < 1 / c + 1 / d)[:, 0]
     integrand = np.empty_like(x)
-    for rows, own, other, tail in (
+    for rows, narrow, wide, tail in (
         (is_first, (a, b), (c, d), _beta_above),
         (~is_first, (c, d), (a, b), betainc),
     ):
-        density = stats.beta.pdf(x[rows], own[0][rows], own[1][rows])
-        integrand[rows] = density * tail(other[0][rows], other[1][rows], x[rows])
-    return (integrand * x * (1 - x) * spread) @ _NODE_WEIGHTS
+        density = stats.beta.pdf(x[rows], narrow[0][rows], narrow[1][rows])
+        integrand[rows] = density * tail(wide[0][rows], wide[1][rows], x[rows])
+    return (integrand * x * (1 - x) * width) @ _NODE_WEIGHTS
 
 
 def beta_binomial_tails(h: NDArray, n: NDArray, alpha: NDArray, beta: NDArray, pmf: NDArray) -> NDArray:

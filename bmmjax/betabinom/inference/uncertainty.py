@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bmmjax.betabinom.cells import Cells
-from bmmjax.betabinom.fitting.blocks import Settings, fit_series, map_blocks
+from bmmjax.betabinom.count_pairs import CountPairs
+from bmmjax.betabinom.fitting.blocks import Settings, fit_series, map_workspaces
 from bmmjax.betabinom.fitting.sources import Listed
 from bmmjax.betabinom.fitting.workspace import Workspace
 from bmmjax.betabinom.inference.population import Population, average
@@ -25,7 +25,7 @@ from bmmjax.betabinom.results import Components, Model
 class FittedSeries(NamedTuple):
     """A fit with the data that it came from."""
 
-    cells: Cells
+    pairs: CountPairs
     model: Model
     components: Components  # a single row
     boundary: NDArray
@@ -55,7 +55,7 @@ def posterior_population(series: FittedSeries) -> Population:
     def draw(space: Workspace) -> Components:
         return draw_parameters(space, components, model, series.seed)
 
-    return average(map_blocks(draw, Listed(series.cells), len(used), Settings()), used)
+    return average(map_workspaces(draw, Listed(series.pairs), len(used), Settings()), used)
 
 
 def _has_spare_component(series: FittedSeries, allowance: float) -> bool:
@@ -64,7 +64,7 @@ def _has_spare_component(series: FittedSeries, allowance: float) -> bool:
     if size == 1 or (series.boundary == "empty").any():
         return bool((series.boundary == "empty").any())
     (smaller,) = fit_series(
-        Listed(series.cells), [series.model._replace(n_components=size - 1)], Settings()
+        Listed(series.pairs), [series.model._replace(n_components=size - 1)], Settings()
     ).values()
     return series.log_likelihood - smaller.log_likelihood[0] <= allowance
 
@@ -84,13 +84,13 @@ def parameter_intervals(series: FittedSeries, level: float) -> Intervals:
     def profile(space: Workspace) -> Intervals:
         return profile_intervals(space, components, model, level, series.seed)
 
-    low, high, error = map_blocks(profile, Listed(series.cells), model.n_components, Settings())
+    low, high, error = map_workspaces(profile, Listed(series.pairs), model.n_components, Settings())
     _share_ranges(low, high)
-    allowance = allowances(components.weights[0] * series.cells.count.sum(), model, level)
+    allowance = allowances(components.weights[0] * series.pairs.frequency.sum(), model, level)
     has_spare = _has_spare_component(series, allowance[WEIGHT, 0])
     anything = np.zeros(low.shape, bool) | (boundary == "empty")
     anything[[WEIGHT, OVERDISPERSION]] |= has_spare
-    anything[OVERDISPERSION] |= series.cells.trials.max(initial=0) <= 1
+    anything[OVERDISPERSION] |= series.pairs.trials.max(initial=0) <= 1
     anything[OVERDISPERSION] &= model.overdispersed
     anything[WEIGHT] &= model.n_components > 1
     low[anything], high[anything] = 0, 1
@@ -102,7 +102,7 @@ def parameter_intervals(series: FittedSeries, level: float) -> Intervals:
         error[:] = np.nan
     # The fitter stops a hair short of 0 and 1.
     estimate = np.array(components.as_mixtures())[..., 0]
-    depth = max(series.cells.trials.max(initial=1), 1)
+    depth = max(series.pairs.trials.max(initial=1), 1)
     low = np.where(low * depth < 1e-10, 0, np.minimum(low, estimate))
     high = np.where(1 - high < [[1e-11], [1e-11 / depth], [1e-7]], 1, np.maximum(high, estimate))
     # A parabola does not describe a profile that runs into the boundary, nor any other beside a flat one.

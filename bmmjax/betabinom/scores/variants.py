@@ -77,7 +77,7 @@ def score_variants(
         origin: the number of the first row and cell, in default names and in errors.
 
     Returns:
-        One row a variant, in the order of the rows. With N cells and ℓ a maximised log-likelihood:
+        One row per variant, in the order of the rows. With N cells and ℓ a maximised log-likelihood:
 
         variant, n_cells            the name, and N. A variant with N = 0 has NaN scores.
         delta_bic                   2(ℓ(two binomials) − ℓ(one binomial)) − 2 ln N
@@ -107,7 +107,7 @@ def score_variants(
     if np.shape(variants) != trials.shape[1:]:
         raise ValueError(
             f"There are {np.size(variants):,} variant names for {trials.shape[1]:,} rows. "
-            "Give one name a row, in matrices of variants × cells."
+            "Give one name per row, in matrices of variants × cells."
         )
     source = paired_trials(successes, trials, Names("AD", "DP"), Axes("cell", "variant", origin), min_depth)
     if (deepest := trials.max()) < min_depth:

@@ -30,7 +30,7 @@ def _word_list(vocabulary: Any, counts: Any, n_words: int) -> NDArray:
     if words.shape != (n_words,):
         raise ValueError(
             f"vocabulary has shape {words.shape}, but counts has {n_words:,} columns. "
-            "Give one word a column, and one document a row."
+            "Give one word per column, and one document per row."
         )
     return words
 
@@ -77,7 +77,7 @@ def score_words(
     progress: bool | None = None,
     device: Any = None,
 ) -> pd.DataFrame:
-    """Score every word by how unevenly it is spread over documents.
+    """Score every word by how unevenly it occurs in the documents.
 
     Args:
         counts: a documents × words matrix, dense, `scipy.sparse` or a data frame.
@@ -86,7 +86,7 @@ def score_words(
             words have been dropped from the matrix.
 
     Returns:
-        One row a word, in the order of the columns. With D documents, a word in d of them and f times
+        One row per word, in the order of the columns. With D documents, a word in d of them and f times
         in all, and ℓ a maximised log-likelihood in nats:
 
         word, doc_freq, total_count   the word, d and f

@@ -23,7 +23,7 @@ def two_components(h, n):
 @pytest.mark.parametrize("level", [0.8, 0.95])
 def test_one_component_ends_lie_on_scipys_profile(h, n, level):
     model = BetaBinomialMixture(1).fit(h, n)
-    table = model.confidence_intervals(level).loc[1]
+    table = model.confidence_intervals(level).loc[0]
     for position, name in enumerate(["mean", "overdispersion"]):
         for end in filter(None, table.loc[name, ["low", "high"]]):
 
@@ -37,7 +37,7 @@ def test_one_component_ends_lie_on_scipys_profile(h, n, level):
 def test_two_components_match_scipys_profile_and_hessian():
     h = simulate(0, np.full(150, 50), [0.6, 0.4], [0.15, 0.6], [0.06, 0.06])
     model, function = BetaBinomialMixture().fit(h, 50), two_components(h, 50)
-    table = model.confidence_intervals().drop((2, "weight"))
+    table = model.confidence_intervals().drop((1, "weight"))
     bounds = np.array([(0.2, 0.9), (0.05, 0.35), (1e-4, 0.4), (0.35, 0.8), (1e-4, 0.4)])
     for position, size in enumerate([150, *np.repeat(150 * model.weights_, 2)]):
         for end in table.iloc[position][["low", "high"]]:
@@ -61,7 +61,7 @@ def test_two_components_match_scipys_profile_and_hessian():
 def test_a_multimodal_region_is_covered_whole():
     model = BetaBinomialMixture().fit(RATS.h, RATS.n)
     table, function = model.confidence_intervals(), two_components(RATS.h.to_numpy(), RATS.n.to_numpy())
-    for weight in (table.loc[(1, "weight"), "low"] - 0.01, table.loc[(1, "weight"), "high"] + 0.01):
+    for weight in (table.loc[(0, "weight"), "low"] - 0.01, table.loc[(0, "weight"), "high"] + 0.01):
 
         def ordered(x, weight=weight):
             return function(np.array([weight, x[0] * x[2], x[1], x[2], x[3]]))
@@ -70,13 +70,13 @@ def test_a_multimodal_region_is_covered_whole():
 
 
 def test_a_boundary_has_no_standard_errors():
-    table = BetaBinomialMixture(1).fit([4, 5, 5, 5, 6, 5], 10).confidence_intervals().loc[1]
+    table = BetaBinomialMixture(1).fit([4, 5, 5, 5, 6, 5], 10).confidence_intervals().loc[0]
     assert table.standard_error.isna().all()
     assert table.loc["overdispersion", "low"] == 0 < table.loc["overdispersion", "high"]
 
 
 def test_a_binomial_mean_has_the_textbook_error():
-    row = BetaBinomialMixture(1, family="binomial").fit([30, 20], 100).confidence_intervals().loc[(1, "mean")]
+    row = BetaBinomialMixture(1, family="binomial").fit([30, 20], 100).confidence_intervals().loc[(0, "mean")]
     assert row.standard_error == pytest.approx(np.sqrt(0.25 * 0.75 / 200), rel=1e-3)
 
 
@@ -85,8 +85,8 @@ def test_what_is_not_identified_gets_its_whole_range():
     for data in ((saxony.h, saxony.n, saxony.weight), ([4, 5, 5, 5, 6, 5], 10), ([0, 0], 0)):
         table = BetaBinomialMixture().fit(*data).confidence_intervals()
         assert (table.drop("mean", level="parameter")[["low", "high"]] == [0, 1]).all(axis=None)
-        assert table.loc[(1, "mean"), "low"] == 0
-        assert table.loc[(2, "mean"), "high"] == 1
+        assert table.loc[(0, "mean"), "low"] == 0
+        assert table.loc[(1, "mean"), "high"] == 1
         assert table.standard_error.isna().all()
     single_trials = BetaBinomialMixture(1).fit([0, 1, 1, 0, 1], 1).confidence_intervals()
-    assert single_trials.loc[(1, "overdispersion"), ["low", "high"]].tolist() == [0, 1]
+    assert single_trials.loc[(0, "overdispersion"), ["low", "high"]].tolist() == [0, 1]

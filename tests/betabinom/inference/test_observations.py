@@ -133,4 +133,4 @@ def test_a_binomial_chosen_by_bic_keeps_its_doubt_about_overdispersion():
     pd.testing.assert_frame_equal(
         model.shrink(h, 10), BetaBinomialMixture(1).fit(h, 10).shrink(h, 10), atol=0.01
     )
-    assert model.confidence_intervals().loc[(1, "overdispersion"), "high"] > 0.02
+    assert model.confidence_intervals().loc[(0, "overdispersion"), "high"] > 0.02

@@ -1,4 +1,4 @@
-"""Series of counts as weighted cells, exact or coarsened. NumPy only."""
+"""Series of counts as their distinct (h, n) pairs, exact or coarsened. NumPy only."""
 
 from typing import NamedTuple
 
@@ -10,12 +10,12 @@ _SMALL_COUNT = 4
 _SHORT_SERIES = 512
 
 
-class Cells(NamedTuple):
-    """(h, n) pairs with the number of observations at each. Series i owns offsets[i]:offsets[i + 1]."""
+class CountPairs(NamedTuple):
+    """(h, n) pairs with the number of observations at each. Series i is at offsets[i]:offsets[i + 1]."""
 
     successes: NDArray
     trials: NDArray
-    count: NDArray  # type: ignore[assignment]  # hides tuple.count, which nothing needs
+    frequency: NDArray
     offsets: NDArray
 
     @property
@@ -24,19 +24,19 @@ class Cells(NamedTuple):
 
     @property
     def series(self) -> NDArray:
-        """The series of each cell."""
+        """The series of each pair."""
         return np.repeat(np.arange(len(self.offsets) - 1), self.lengths)
 
     def total(self, values: NDArray | float) -> NDArray:
         """The sum of `values` over each series' observations."""
-        sums = np.add.reduceat(np.append(self.count * values, 0), self.offsets[:-1])
+        sums = np.add.reduceat(np.append(self.frequency * values, 0), self.offsets[:-1])
         return np.where(self.lengths > 0, sums, 0)
 
 
 class Block(NamedTuple):
     """Several series. Zeros that a sparse matrix leaves out are counted by their number of trials."""
 
-    listed: Cells
+    listed: CountPairs
     zero_trials: NDArray  # ascending
     zero_counts: NDArray  # (series, zero_trials)
 
@@ -75,37 +75,39 @@ def _offsets(series: NDArray, n_series: int) -> NDArray:
     return np.searchsorted(series, np.arange(n_series + 1))
 
 
-def merge(series: NDArray, h: NDArray, n: NDArray, count: NDArray | None, n_series: int) -> Cells:
-    """Merge equal observations, and drop those that say nothing: no trials, or a count of 0."""
-    informative = n > 0 if count is None else (n > 0) & (count > 0)
+def merge(series: NDArray, h: NDArray, n: NDArray, frequency: NDArray | None, n_series: int) -> CountPairs:
+    """Merge equal observations, and drop those that say nothing: no trials, or a frequency of 0."""
+    informative = n > 0 if frequency is None else (n > 0) & (frequency > 0)
     if not informative.all():
         series, h, n = series[informative], h[informative], n[informative]
-        count = None if count is None else count[informative]
+        frequency = None if frequency is None else frequency[informative]
     order, starts = _group(series, h, n)
-    totals = np.diff(starts, append=len(order)) if count is None else np.add.reduceat(count[order], starts)
+    totals = (
+        np.diff(starts, append=len(order)) if frequency is None else np.add.reduceat(frequency[order], starts)
+    )
     first = order[starts]
     h, n, totals = (x.astype(float) for x in (h[first], n[first], totals))
-    return Cells(h, n, totals, _offsets(series[first], n_series))
+    return CountPairs(h, n, totals, _offsets(series[first], n_series))
 
 
-def select(cells: Cells, series: NDArray) -> Cells:
-    """The cells of `series`, which may repeat."""
-    lengths = cells.lengths[series]
+def select(pairs: CountPairs, series: NDArray) -> CountPairs:
+    """The pairs of `series`, which may repeat."""
+    lengths = pairs.lengths[series]
     offsets = np.append(0, np.cumsum(lengths))
-    index = np.arange(offsets[-1]) + np.repeat(cells.offsets[series] - offsets[:-1], lengths)
-    return Cells(cells.successes[index], cells.trials[index], cells.count[index], offsets)
+    index = np.arange(offsets[-1]) + np.repeat(pairs.offsets[series] - offsets[:-1], lengths)
+    return CountPairs(pairs.successes[index], pairs.trials[index], pairs.frequency[index], offsets)
 
 
-def listed_block(cells: Cells) -> Block:
+def listed_block(pairs: CountPairs) -> Block:
     """A block in which every observation is listed."""
-    return Block(cells, np.empty(0), np.empty((len(cells.lengths), 0)))
+    return Block(pairs, np.empty(0), np.empty((len(pairs.lengths), 0)))
 
 
-def implicit_zero_block(nonzero: Cells, trials: NDArray, frequency: NDArray) -> Block:
+def implicit_zero_block(nonzero: CountPairs, trials: NDArray, frequency: NDArray) -> Block:
     """A block whose series share their observations: `frequency` of them at each distinct `trials`."""
     counts = np.tile(frequency.astype(float), (len(nonzero.lengths), 1))
     flat = nonzero.series * len(trials) + np.searchsorted(trials, nonzero.trials)
-    np.subtract.at(counts.reshape(-1), flat, nonzero.count)
+    np.subtract.at(counts.reshape(-1), flat, nonzero.frequency)
     return Block(nonzero, trials.astype(float), counts)
 
 
@@ -113,8 +115,8 @@ def _depth_bin(trials: NDArray, resolution: NDArray | int) -> NDArray:
     return np.floor(np.log2(trials) * resolution)
 
 
-def _coarsen_listed(cells: Cells, resolution: int) -> Cells:
-    h, n, count, series = cells.successes, cells.trials, cells.count, cells.series
+def _coarsen_listed(pairs: CountPairs, resolution: int) -> CountPairs:
+    h, n, frequency, series = pairs.successes, pairs.trials, pairs.frequency, pairs.series
     rarer = np.minimum(h, n - h)
     is_small = rarer <= _SMALL_COUNT
     fineness = np.where(rarer <= 1, resolution, 2 * resolution)
@@ -122,17 +124,17 @@ def _coarsen_listed(cells: Cells, resolution: int) -> Cells:
     # On the arcsine scale a binomial has unit variance, so no bin is wider than a component can be.
     rate = np.floor(2 * np.sqrt(fineness * np.exp2(depth / fineness)) * np.arcsin(np.sqrt(h / n)))
     # In a short series single observations make the local optima, so they stay apart.
-    is_short = (cells.lengths <= _SHORT_SERIES)[series]
-    position = np.where(is_short, np.arange(len(h)) - cells.offsets[series], rate)
+    is_short = (pairs.lengths <= _SHORT_SERIES)[series]
+    position = np.where(is_short, np.arange(len(h)) - pairs.offsets[series], rate)
     outcome = np.where(is_small, 2 * rarer + (h > rarer), 2 * _SMALL_COUNT + 2 + position)
     order, starts = _group(series, depth, outcome)
-    total, hits, misses = (np.add.reduceat((count * x)[order], starts) for x in (1, h, n - h))
+    total, hits, misses = (np.add.reduceat((frequency * x)[order], starts) for x in (1, h, n - h))
     hits /= total
-    return Cells(hits, hits + misses / total, total, _offsets(series[order[starts]], len(cells.lengths)))
+    return CountPairs(hits, hits + misses / total, total, _offsets(series[order[starts]], len(pairs.lengths)))
 
 
-def _join(listed: Cells, zero_trials: NDArray, zero_counts: NDArray) -> Cells:
-    """Put each series' zeros in front of its listed cells."""
+def _join(listed: CountPairs, zero_trials: NDArray, zero_counts: NDArray) -> CountPairs:
+    """Put each series' zeros in front of its listed pairs."""
     n_series, width = zero_counts.shape
     if width == 0:
         return listed
@@ -144,14 +146,14 @@ def _join(listed: Cells, zero_trials: NDArray, zero_counts: NDArray) -> Cells:
     joined[:, position] = listed[:3]
     joined[1][is_zero] = np.broadcast_to(zero_trials, zero_counts.shape).ravel()
     joined[2][is_zero] = zero_counts.ravel()
-    return Cells(joined[0], joined[1], joined[2], offsets)
+    return CountPairs(joined[0], joined[1], joined[2], offsets)
 
 
-def exact_cells(block: Block) -> Cells:
+def exact_pairs(block: Block) -> CountPairs:
     return _join(*block)
 
 
-def coarse_cells(block: Block, resolution: int) -> Cells:
+def coarse_pairs(block: Block, resolution: int) -> CountPairs:
     """Replace similar observations by their mean, with `resolution` bins to a doubling of the trials."""
     starts = np.flatnonzero(np.diff(_depth_bin(block.zero_trials, resolution), prepend=-1))
     counts, trials = (np.add.reduceat(block.zero_counts * x, starts, axis=1) for x in (1, block.zero_trials))
