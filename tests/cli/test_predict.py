@@ -1,9 +1,12 @@
 import numpy as np
 import pandas as pd
+import pytest
 from references import EXAMPLES, example
 from saved_models import DAYS, PANEL, SITES, TABLE, H, N, X, file_of
 
 import bmmjax
+from bmmjax.cli.readers.files import Reading
+from bmmjax.cli.readers.new_rows import read_model_rows
 
 
 def predicted(command, tmp_path, model, frame, *options):
@@ -88,3 +91,16 @@ def test_a_panel_model_follows_new_subjects_in_any_order(command, tmp_path):
     assert result.cluster.tolist() == bmmjax.load(path).labels_.to_numpy().ravel()[rows.index].tolist()
     typed.assign(day=typed.day.str.replace("2024", "2025")).to_csv(tmp_path / "new.csv")
     assert "not a fitted time" in command("predict", path, tmp_path / "new.csv", "--time", "day", status=2)
+
+
+def test_no_new_value_is_ignored_without_a_word(command, tmp_path):
+    dose = np.tile([10, 20], 20)
+    table = pd.DataFrame({"dose": dose, "batch": "a"})
+    response = 3 * dose + np.random.default_rng(0).normal(0, 0.5, 40)
+    bmmjax.save(bmmjax.DPMixtureRegressor(random_state=0).fit(table, response), tmp_path / "m")
+    result = predicted(command, tmp_path, tmp_path / "m", pd.DataFrame({"dose": [12, 20]}))
+    np.testing.assert_allclose(result.prediction, [36, 60], atol=2)
+
+    (tmp_path / "new.csv").write_text("dose,batch\n10,a\n10,b\n")
+    with pytest.warns(UserWarning, match="line 3, batch is 'b', which the model has not seen"):
+        read_model_rows(tmp_path / "new.csv", bmmjax.load(tmp_path / "m")._encoding, 1, [], None, Reading())

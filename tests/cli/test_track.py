@@ -28,6 +28,18 @@ def test_track_a_file_of_dates(command, tmp_path):
     assert (tmp_path / "out.png").stat().st_size > 1000
 
 
+def test_named_times_keep_their_order_in_the_saved_model(command, tmp_path):
+    (person, wave), names = np.divmod(np.arange(600), 5), np.array(["screen", "pre", "mid", "post", "end"])
+    truth = (person % 3 == 0) & (wave > 2)
+    level = 12 * truth + np.random.default_rng(0).normal(size=600).clip(-3, 3)
+    pd.DataFrame({"subject": person, "time": names[wave], "x": level}).to_csv(tmp_path / "t.csv", index=False)
+    assert "--time-order" in command("track", tmp_path / "t.csv", status=2)
+    out = command("track", tmp_path / "t.csv", "--time-order", ",".join(names), "--save", tmp_path / "m")
+    assert "post split" in out
+    command("predict", tmp_path / "m", tmp_path / "t.csv", "-o", tmp_path / "o.csv")
+    assert pd.read_csv(tmp_path / "o.csv").cluster.tolist() == truth.tolist()
+
+
 @pytest.mark.parametrize(
     ("rows", "options", "message"),
     [

@@ -44,7 +44,7 @@ def _records(lines: Sequence[str], separator: str) -> Iterator[tuple[list[str], 
     """Each record's fields, and the number of lines up to its end."""
     csv.field_size_limit(2**31 - 1)
     if separator == " ":
-        lines = [line.strip() for line in lines]
+        lines = [line.strip().removeprefix("# ") for line in lines]  # NumPy puts # before its header
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t")
     return ((fields, reader.line_num) for fields in reader)
 
@@ -177,11 +177,11 @@ def _check_records(body: str, layout: _Layout, source: str, reading: Reading) ->
 def read_delimited(
     text: str, wanted: Sequence[str], as_text: Sequence[str], source: str, reading: Reading
 ) -> Table:
+    if re.match(r'"[^"\n]*"( "[^"\n]*")+\n', text):  # R's write.table escapes quotes with a backslash
+        text = text.replace('\\"', '""')
     layout = _find_layout(text, wanted, source)
     header, width = Header(layout.fields), len(layout.fields)
     body = "".join(text.split("\n", layout.lines_above)[layout.lines_above :]).rstrip("\n")
-    if layout.has_row_names:  # write.table also escapes quotes with a backslash
-        body = body.replace('\\"', '""')
     n_lines = body.count("\n") + 1
     check_size(n_lines, width, source)
     repeating = {position for name in as_text for position in header.positions(name)}

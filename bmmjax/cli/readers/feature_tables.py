@@ -13,22 +13,19 @@ from bmmjax.cli.readers import labels, numbers
 from bmmjax.cli.readers.dates import are_serial_dates
 from bmmjax.cli.readers.files import Reading
 from bmmjax.cli.readers.formats import read_table
-from bmmjax.cli.readers.summary_rows import refuse_footnote, refuse_summaries
+from bmmjax.cli.readers.summary_rows import refuse_summaries
 from bmmjax.cli.readers.tables import Column, Meaning, Table
 
 # Neither 007 nor a date.
 _NUMBER = r"[+-]?(?!0\d+$|\d\d?\.\d\d?\.\d+$|\d{4}\.\d\d?\.\d+$)[\d.,]*\d\.?(?:[eE][+-]?\d+)?"
 _WITH_UNIT = r"[$€£]\s?-?[\d.,]*\d|-?[\d.,]*\d\s?[%$€£]|-?\d*[.,]\d+\s?[^\W\d]{1,4}|-?\d+ [^\W\d]{1,3}"
-ID_NAME = re.compile(
-    r"(?i:|#|(.*[ _.-])?(id|uuid)|id[ _.-].*|index|row([ _.-]?(number|num|no|names?|id))?|unnamed: \d+"
-    r"|__index_level_\d+__)|.*[a-z]I[Dd]"
-)
+_ROW_NAMES = r"|#|index|row([ _.-]?(number|num|no|names?|id))?|unnamed: \d+|__index_level_\d+__"
+ID_NAME = re.compile(rf"(?i:{_ROW_NAMES}|(.*[ _.-])?(id|uuid)|id[ _.-].*)|.*[a-z]I[Dd]")
 _NUMBERED_THING = re.compile(
-    r"(?i)(patient|subject|participant|respondent|specimen|sample|record|serial|accession)"
+    r"(?i)(patient|subject|participant|respondent|specimen|sample|record|serial|accession|barcode|case|mrn|pid)"
     r"[ _.-]?(number|num|no|nr|id|code|#)?\.?"
 )
 _ROWS_JUDGED = 5000
-ID = Meaning("ids")
 
 
 class FeatureTable(NamedTuple):
@@ -39,6 +36,8 @@ class FeatureTable(NamedTuple):
 
 def _is_numeric(column: Column) -> bool:
     """Whether a column is meant as numbers. Any other text in such a column is then an error."""
+    if column.stored is not None and set(column.distinct) - {""} == {"0"}:
+        return True
     codes = column.codes[column.distinct.to_numpy().astype(bool)[column.codes]]
     frequency = pd.Series(codes[:: 1 + len(codes) // _ROWS_JUDGED]).value_counts()
     texts = column.distinct[frequency.index]
@@ -61,16 +60,16 @@ def _is_numeric(column: Column) -> bool:
 
 
 def _is_id(name: str, values: pd.Series, is_first: bool) -> bool:
-    """`is_first` says that only ids stand before this column."""
+    """`is_first` says that only row names stand before this column."""
     if values.dtype != float or are_serial_dates(name, values.to_numpy()):
         return looks_like_ids(values)
     if len(values) <= 10 or not (values == np.floor(values)).all():
         return False
     # Row numbers stay ids when the rows are shuffled, or when some of them were deleted.
-    steps = np.diff(values)
-    is_running = is_first and len(values) > 20 and ((steps > 0).all() or (steps < 0).all())
+    is_running = is_first and len(values) > 20 and (np.diff(values) > 0).all()
     is_consecutive = np.ptp(values) == len(values) - 1 and values.is_unique
-    return bool(is_running or is_consecutive or (_NUMBERED_THING.fullmatch(name) and values.nunique() > 10))
+    is_code = (_NUMBERED_THING.fullmatch(name) or 1e15 < values.min() < 1e20) and values.nunique() > 10
+    return bool(is_running or is_consecutive or is_code)
 
 
 def other_fields(table: Table, roles: Sequence[str]) -> list[str]:
@@ -87,7 +86,6 @@ def _read_columns(table: Table, names: Sequence[str]) -> dict[str, pd.Series]:
     remedy = " If the column holds categories, name it with --categorical."
     values = dict(zip(numeric, numbers.read_numbers(table, [], list(numeric.values()), remedy), strict=True))
     refuse_summaries(table, list(values.values()))
-    refuse_footnote(table)
     return {
         name: pd.Series(values[name]) if name in values else labels.read_categories(table, name)
         for name in names
@@ -108,12 +106,14 @@ def features_of(table: Table, columns: Sequence[str], roles: Sequence[str]) -> p
     values = _read_columns(
         table, [name for name in names if columns or name in chosen or not ID_NAME.fullmatch(name)]
     )
-    kept: dict[str, pd.Series] = {}
+    kept, is_first = {}, True
     for name in names:
-        if name in values and (columns or name in chosen or not _is_id(name, values[name], not kept)):
+        if name in values and (columns or name in chosen or not _is_id(name, values[name], is_first)):
             kept[name] = values[name]
         else:
-            table.meanings[name] = ID
+            table.meanings[name] = Meaning("ids")
+        # R names its row numbers X when it reads them back.
+        is_first = is_first and name not in kept and bool(re.fullmatch(rf"(?i){_ROW_NAMES}|x", name))
     if not kept:
         raise ValueError(
             f"{table.source} has no column left to fit, once labels and ids are set aside. Name the columns "

@@ -1,6 +1,5 @@
 """One reader for tables in every format: CSV and its relatives, Excel workbooks and Parquet."""
 
-import dataclasses
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ from bmmjax.cli.readers import parquet
 from bmmjax.cli.readers.delimited import read_delimited
 from bmmjax.cli.readers.files import Reading, decode, display_name, read_bytes, split_sheet
 from bmmjax.cli.readers.headers import Header, lacks_header
+from bmmjax.cli.readers.summary_rows import refuse_footnote
 from bmmjax.cli.readers.tables import Table, blank_rows
 
 
@@ -70,4 +70,6 @@ def read_table(path: Path, wanted: Sequence[str], as_text: Sequence[str], readin
     cells, fields = _rows_with_values(table), table.header.fields
     # Separators at the ends of lines leave columns with neither a name nor values.
     kept = [i for i, name in enumerate(fields) if name or not blank_rows(cells.iloc[:, [i]]).all()]
-    return dataclasses.replace(table, header=Header([fields[i] for i in kept]), cells=cells.iloc[:, kept])
+    table.header, table.cells = Header([fields[i] for i in kept]), cells.iloc[:, kept]
+    refuse_footnote(table)
+    return table

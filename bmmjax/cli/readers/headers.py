@@ -70,8 +70,8 @@ def _holds_data(rows: Rows, position: int) -> bool:
     return bool(fields) and all(map(is_number, fields))
 
 
-def _are_numbered_names(fields: Sequence[str]) -> bool:
-    """Whether the numbers in a row are years, pandas' 0, 1, 2, or even steps after a name."""
+def _are_numbered_names(fields: Sequence[str], below: Rows) -> bool:
+    """Whether the numbers in a row are years, pandas' 0, 1, 2, or rising numbers unlike the rows `below`."""
     texts = [field for field in fields if is_number(field)]
     if not all(text.isdecimal() for text in texts):
         return False
@@ -79,7 +79,10 @@ def _are_numbered_names(fields: Sequence[str]) -> bool:
     steps = {later - earlier for earlier, later in itertools.pairwise(numbers)}
     is_ordered = all(step > 0 for step in steps) or all(step < 0 for step in steps)
     are_years = is_ordered and all(1800 <= number <= 2100 for number in numbers)
-    are_steps = is_ordered and len(steps) == 1 and 2 < len(numbers) < len(fields)
+    values = [field for row in below for field in row if is_number(field)]
+    has_fractions = 2 * sum(bool(re.search(r"[.,]\d*[1-9]", value)) for value in values) > len(values)
+    is_unlike = has_fractions or (len(steps) == 1 and len(numbers) < len(fields))
+    are_steps = len(numbers) > 2 and min(steps) > 0 and is_unlike
     return are_years or are_steps or numbers == list(range(len(numbers)))
 
 
@@ -88,6 +91,10 @@ def _first_full_row(rows: Rows) -> int:
     width, filled = usual_width(rows), [i for i, row in enumerate(rows[:HEADER_ROWS]) if any(row)]
     # R and pandas leave the first name blank, above the row names.
     full = [i for i in filled if len(rows[i]) >= width and 1 + _n_filled(rows[i][1:]) > width / 2] or filled
+    # Comments can be as wide as the table. The last is the header only if data follows it.
+    plain = [i for i in full if not rows[i][0].startswith("#")] or full
+    if _above_numbers(rows, plain[0]) and not _holds_data(rows, plain[0]):
+        full = plain
     header = full[0]
     # Export details can fill most of a narrow table, but then a gap and a fuller row of names follow.
     for position, later in enumerate(full[1:20], start=1):
@@ -121,4 +128,4 @@ def find_header(rows: Rows, wanted: Sequence[str], source: str) -> int:
 
 def lacks_header(rows: Rows, position: int) -> bool:
     """Whether the row that was taken for the header is more likely the first row of data."""
-    return _holds_data(rows, position) and not _are_numbered_names(rows[position])
+    return _holds_data(rows, position) and not _are_numbered_names(rows[position], rows[position + 1 :][:20])

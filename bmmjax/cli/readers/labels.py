@@ -31,8 +31,13 @@ def loosely(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().removesuffix(".").split())
 
 
+def normalised(texts: pd.Series) -> pd.Series:
+    """With one spelling for what looks the same on the screen."""
+    return texts.str.normalize("NFC").str.replace("\xa0", " ")
+
+
 def _sorted_labels(column: Column) -> Column:
-    merged, labels = pd.factorize(column.distinct.str.normalize("NFC"), sort=True)
+    merged, labels = pd.factorize(normalised(column.distinct), sort=True)
     return Column(column.name, pd.Series(labels, dtype=object), merged[column.codes])
 
 
@@ -93,7 +98,7 @@ def note_categories(table: Table, name: str, values: pd.Series) -> pd.Series:
 def read_categories(table: Table, name: str) -> pd.Series:
     """A categorical series of each row's text, or NaN where it is missing."""
     column = table.column(name)
-    texts = column.distinct.str.normalize("NFC")
+    texts = normalised(column.distinct)
     texts = texts.mask(texts.str.fullmatch(MISSING_CATEGORY))
     if texts.dropna().str.lower().isin(TRUTHS).all():
         texts = texts.map(str.lower, na_action="ignore")

@@ -13,7 +13,7 @@ import scipy.io
 
 from bmmjax.cli.readers.files import Reading, display_name, read_bytes, read_text, split_sheet
 from bmmjax.cli.readers.formats import read_table
-from bmmjax.cli.readers.headers import MissingColumnError
+from bmmjax.cli.readers.headers import HEADER_ROWS, MissingColumnError
 
 MAX_SIDE = 50_000_000
 # Each row and column costs memory even when it is empty, so a longer side needs entries to match.
@@ -80,7 +80,8 @@ def _column_of(path: Path, name: str, reading: Reading) -> list[str]:
 def _listed_or_column(path: Path, column: str, lengths: tuple[int, ...], reading: Reading) -> list[str]:
     entries = [line.strip() for line in read_text(path, reading).split("\n") if line.strip()]
     # A plain list can have the column's name among its entries, so there its length decides.
-    heads_a_table = entries and re.search(rf"(?i)^\W*{column}\W*[,;\t]|[,;\t]\W*{column}\b", entries[0])
+    name = rf"(?im)^\W*{column}\W*[,;\t|]|[,;\t|]\W*{column}\b"
+    heads_a_table = re.search(name, "\n".join(entries[:HEADER_ROWS]))
     has_lone_header = len(entries) == lengths[0] + 1 and entries[0].strip('"').lower() == column
     if heads_a_table or has_lone_header or len(entries) not in lengths:
         with contextlib.suppress(MissingColumnError):

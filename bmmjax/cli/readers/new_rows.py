@@ -47,7 +47,7 @@ def match_levels(texts: pd.Series, levels: Sequence[Any]) -> pd.Series:
 
 def _known_categories(table: Table, name: str, levels: Sequence[Any]) -> pd.Series:
     column = table.column(name)
-    values = match_levels(column.distinct.str.normalize("NFC"), levels)
+    values = match_levels(labels.normalised(column.distinct), levels)
     is_known = values.isin(list(levels))
     if (is_new := ~is_known & ~column.distinct.str.fullmatch(labels.MISSING_CATEGORY)).any():
         warnings.warn(

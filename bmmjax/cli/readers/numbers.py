@@ -45,9 +45,10 @@ def are_bands(column: Column) -> bool:
     starts = first.str.extract(r"^(\d+)-$")[0].astype(float)
     if numbers[numbers > starts.min()].nunique() > 1:
         return False
-    # A few measurements above a limit of detection differ from each other, whereas bands repeat.
-    repeat = len(numbers) >= 2 * numbers.nunique() or not first[is_band].str.fullmatch(LIMIT).all()
-    return bool(repeat and numbers.nunique() <= _MOST_WHOLE_BANDS and (numbers % 1 == 0).all())
+    # Values above a limit of detection are scattered, whereas those below ">2" are 0, 1 and 2.
+    are_limits = first[is_band].str.fullmatch(LIMIT).all()
+    is_scattered = are_limits and numbers.max() - numbers.min() >= numbers.nunique()
+    return bool(not is_scattered and numbers.nunique() <= _MOST_WHOLE_BANDS and (numbers % 1 == 0).all())
 
 
 def number_column(table: Table, name: str) -> Column:
@@ -83,6 +84,8 @@ def _decimal_mark(table: Table, counts: Sequence[Column], others: Sequence[Colum
 
     usual = "," if table.separator == ";" else "."
     for position, column in enumerate((*counts, *others)):
+        if not re.search("[.,]", texts[position]):
+            continue
         doubtful = column.distinct.str.fullmatch(_DOUBTFUL)
         as_decimal = doubtful & column.distinct.str.contains(usual, regex=False)
         if position < len(counts) and column.distinct.str.fullmatch(r"\d{1,3}").any():

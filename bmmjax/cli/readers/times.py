@@ -25,6 +25,10 @@ def _may_be_dates(texts: pd.Series) -> bool:
     """Whether numbers have the form of dates that would come in another order."""
     if texts.str.fullmatch(r"(19|20)\d\d(0[1-9]|1[0-2])").all():  # a year and a month are in order already
         return False
+    if texts.str.fullmatch(r"(0[1-9]|1[0-2])\.?\d\d").all() and texts.str.match("0").any():
+        return not dates.in_same_order(texts, texts.str[-2:] + texts.str[:2])  # a month, and then a year
+    if texts.str.fullmatch(r"\d\d").all():  # years, such as 99 and 00
+        return bool(texts.str.match("0").any() and texts.astype(int).sort_values().diff().max() > 60)
     if texts.str.fullmatch(r"\d{5,8}").all():
         readings = (dates.parse_dates(texts, order) for order in ("dmy", "mdy"))
         values = texts.astype(float)
@@ -61,8 +65,8 @@ def _numbered_times(table: Table, column: Column) -> NDArray | None:
     if not reading.as_is and _may_be_dates(texts):
         reading.suspect(
             f"In {table.source}, {column.name} has values such as {list_values(texts.tolist())}, which come "
-            "in one order as numbers and in another as dates. Write dates as 2024-01-31, or give their "
-            "order with --date-order dmy, mdy or ymd. The other reading is that of plain numbers."
+            "in one order as numbers and in another as dates. Write dates as 2024-01-31, or use "
+            "--date-order or --time-order. Otherwise the order is that of the numbers."
         )
     return numbers.read_numbers(table, [], [tidy])[0]
 
@@ -77,6 +81,9 @@ def _dated_times(table: Table, column: Column) -> NDArray:
             "cannot be put in order. Write them all as numbers or as dates such as 2024-01-31, or list "
             "them in order, as in --time-order before,during,after."
         )
+    is_late = (found.dt.year > 2050) & ~column.distinct.str.contains(r"20[56]\d")
+    if is_late.any() and found.min().year < 2000:
+        raise ValueError(f"{table.quote(column, is_late)}, whose century is unclear. Write years in full.")
     return found.to_numpy()[column.codes]
 
 

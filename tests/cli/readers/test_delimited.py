@@ -40,6 +40,10 @@ def test_text_never_decides_the_separator(tmp_path, text, separator, quoting):
         ("sep=,\nid,dat", "North End {i},{x}", ["dat"]),
         ("sep=;\nid;dat", "a,{i};{comma}", ["dat"]),
         ("dat", "{x}", ["dat"]),
+        ("id,0,6,24", "c{i},{x},{x},{x}", ["0", "6", "24"]),
+        ('"id" "dat"', '"{i}" "5\\" nail" {x}', ["dat"]),
+        ("# a b", "{x} {x}", ["a", "b"]),  # numpy.savetxt
+        ("# made by, us\n# today\na,b", "{x},{x}", ["a", "b"]),
     ],
 )
 def test_what_r_pandas_and_excel_write(tmp_path, header, row, names):

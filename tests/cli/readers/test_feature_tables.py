@@ -51,6 +51,7 @@ def test_ids_are_left_out_unless_they_are_named(tmp_path):
         ("1,2\n3,4\n", "Add a header"),
         ("a,1,2\nb,3,4\n", "Add a header"),
         ("x,y\n" + "<0.5,1\n" * 9 + "0.7,2\n1.3,3\n", "line 2, x is '<0.5'.*limit"),
+        ("x,y\n" + "<5,1\n<5,1\n7,2\n31,3\n" * 3, "line 2, x is '<5'"),
         ("x,y\n" + "ND,1\n" * 9 + "0.7,2\n1.3,3\n2.4,3\n", "line 2, x is 'ND'.*--categorical"),
         ("g,x\na,1\nb,2.5\nTotal,3.5\n", "line 4.*totals"),
         ("g,x,y\na,1,2\nb,3,4\nSource: us,,\n", "line 4.*note"),
@@ -95,6 +96,15 @@ def test_ids_behind_row_names(tmp_path, row_names, name):
 def test_bands_are_categories(tmp_path, bands):
     content = "band,x\n" + "".join(f"{band},{i}.5\n" for i, band in enumerate(5 * bands))
     assert read(tmp_path, content).features.band.tolist() == list(5 * bands)
+
+
+def test_a_column_that_the_table_is_sorted_by_is_no_id(tmp_path):
+    rows = [f"town {i},{1000 + i * i},{i * i % 7}\n" for i in range(30)]
+    assert ids_of(tmp_path, "name,people,x\n" + "".join(rows)) == ["name"]
+
+
+def test_a_space_that_does_not_break_is_a_space(tmp_path):
+    assert read(tmp_path, "g,x\nNew York,1\nNew\xa0York,2\n").features.g.tolist() == ["New York"] * 2
 
 
 def test_a_column_can_be_declared_categorical(tmp_path):

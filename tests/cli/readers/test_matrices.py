@@ -47,6 +47,11 @@ def test_labels_from_a_list_or_a_table(tmp_path, content):
     assert read_list(tmp_path / "v.txt", "word", (3,), Reading()) == ["word", "null", "NA"]
 
 
+def test_a_table_below_a_title_is_not_read_as_a_list(tmp_path):
+    (tmp_path / "v.csv").write_text("sep=;\nword;count\na;1\nb;2\n")
+    assert read_list(tmp_path / "v.csv", "word", (2, 4), Reading()) == ["a", "b"]
+
+
 def test_a_table_that_is_one_row_short_is_not_read_as_a_list(tmp_path):
     (tmp_path / "v.csv").write_text("word,count\na,1\nb,2\n")
     with pytest.raises(ValueError, match="has 2 entries, but the matrix needs 3"):
