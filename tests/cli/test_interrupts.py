@@ -12,8 +12,8 @@ from bmmjax._runtime.atomic_files import replacing
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 end_promptly()
-with replacing(pathlib.Path(sys.argv[1])) as draft:
-    draft.write_text("half")
+with replacing(pathlib.Path(sys.argv[1])) as temporary:
+    temporary.write_text("half")
     print("writing", flush=True)
     hashlib.pbkdf2_hmac("sha256", b"", b"", 2**31 - 1)
 """

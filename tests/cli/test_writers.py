@@ -39,8 +39,8 @@ def test_an_interrupted_write_keeps_the_old_file(tmp_path):
     path.write_text("old")
 
     def write_half():
-        with replacing(path) as draft:
-            draft.write_text("ne")
+        with replacing(path) as temporary:
+            temporary.write_text("ne")
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):

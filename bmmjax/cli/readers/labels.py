@@ -42,7 +42,7 @@ def _sorted_labels(column: Column) -> Column:
 
 
 def _check_spellings(table: Table, column: Column) -> None:
-    """A second spelling of a label is a label of its own. Refuse it if it is rare, and otherwise note it."""
+    """A second spelling of a label is a separate label. Refuse it if it is rare, and otherwise note it."""
     counts, keys = pd.Series(np.bincount(column.codes)), column.distinct.map(loosely)
     # In short codes, such as the genotypes AA and Aa, case has a meaning.
     has_twin = keys.duplicated(keep=False) & (keys.str.len() > 2)
