@@ -1,4 +1,4 @@
-"""Each class's density in standard scores: the generative part of every configuration."""
+"""Each class's density, as a mixture on standard scores. Every configuration of the classifier has one."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -25,7 +25,7 @@ class Settings(NamedTuple):
 
 
 def make_kernel(normal: mixtures.ConjugateKernel, training: Training) -> mixtures.ConjugateKernel:
-    """A gap in any column readies all of them, so that the folds of a table get the same kernel."""
+    """A gap in any column makes all columns allow gaps, so that the folds of a table get the same kernel."""
     parts = [part for part in (normal, mixtures.Categorical(training.levels)) if part.width]
     kernel = parts[0] if len(parts) == 1 else mixtures.Product(tuple(parts))
     return kernel.for_data(np.full((1, kernel.width), training.x.sum()))
@@ -36,14 +36,14 @@ def normal_kernel(width: int, most_full: int) -> mixtures.ConjugateKernel:
 
 
 def _transform(
-    x: NDArray, n_numeric: int, standards: NDArray | None, position: int | NDArray
+    x: NDArray, n_numeric: int, class_scales: NDArray | None, position: int | NDArray
 ) -> tuple[NDArray, NDArray]:
     """What the mixture of the class at `position` sees, and the log-Jacobian."""
     numbers, codes = np.split(x, [n_numeric], axis=1)
-    if standards is None:
+    if class_scales is None:
         numbers, log_slopes = scales.compress(numbers)
     else:
-        centre, scale = np.moveaxis(standards[position], -2, 0)
+        centre, scale = np.moveaxis(class_scales[position], -2, 0)
         numbers, log_slopes = (numbers - centre) / scale, -np.log(scale)
     return np.c_[numbers, codes], (log_slopes * ~np.isnan(numbers)).sum(axis=1)
 
@@ -51,26 +51,26 @@ def _transform(
 class Density(NamedTuple):
     mixtures: ClassMixtures
     n_numeric: int
-    standards: NDArray | None  # (classes, 2, numeric): a centre and a scale, if classes have their own
+    class_scales: NDArray | None  # (classes, 2, numeric): each class's centre and scale in the paper's model
 
     def _by_class(self, x: NDArray, score: Callable[[ClassMixtures, NDArray, int], NDArray]) -> NDArray:
         parts = [self.mixtures]
-        if self.standards is not None:
-            parts = [self.mixtures.of_class(position) for position in range(len(self.standards))]
+        if self.class_scales is not None:
+            parts = [self.mixtures.of_class(position) for position in range(len(self.class_scales))]
         columns = []
         for position, part in enumerate(parts):
-            values, log_jacobian = _transform(x, self.n_numeric, self.standards, position)
+            values, log_jacobian = _transform(x, self.n_numeric, self.class_scales, position)
             columns.append(score(part, values, position) + log_jacobian[:, None])
         return np.concatenate(columns, axis=-1)
 
-    def log_densities(self, x: NDArray, own: NDArray | None = None) -> NDArray:
+    def log_densities(self, x: NDArray, holders: NDArray | None = None) -> NDArray:
+        """(rows, classes). Training rows are left out if `holders` gives their component in each draw."""
+
         def score(part: ClassMixtures, values: NDArray, first: int) -> NDArray:
-            if own is None:
+            if holders is None:
                 return part.log_densities(values)
-            shifted = own - first * part.mass.shape[2]
-            return part.log_densities(
-                values, np.where((shifted >= 0) & (shifted < part.mass[0].size), shifted, -1)
-            )
+            local = holders - first * part.mass.shape[2]
+            return part.log_densities(values, np.where((local >= 0) & (local < part.mass[0].size), local, -1))
 
         return self._by_class(x, score)
 
@@ -80,25 +80,24 @@ class Density(NamedTuple):
         )
 
     def simulate(self, position: int, n_rows: int, generator: np.random.Generator) -> NDArray:
-        numbers, codes = np.split(
-            self.mixtures.simulate(position, n_rows, generator), [self.n_numeric], axis=1
-        )
-        if self.standards is None:
+        rows = self.mixtures.simulate(position, n_rows, generator)
+        numbers, codes = np.split(rows, [self.n_numeric], axis=1)
+        if self.class_scales is None:
             return np.c_[scales.expand(numbers), codes]
-        centre, scale = self.standards[position]
+        centre, scale = self.class_scales[position]
         return np.c_[centre + scale * numbers, codes]
 
 
-def _standards(training: Training) -> NDArray:
+def _class_scales(training: Training) -> NDArray:
     """A column that does not vary within a class keeps the scale of the whole table."""
     numbers = np.ma.masked_invalid(training.x[:, : training.n_numeric])
     classes = (numbers[training.y == position] for position in range(len(training.class_sizes)))
-    table = np.array([[own.mean(axis=0).filled(0), own.std(axis=0, ddof=1).filled(0)] for own in classes])
+    table = np.array([[x.mean(axis=0).filled(0), x.std(axis=0, ddof=1).filled(0)] for x in classes])
     table[:, 1] = np.where(table[:, 1] > 1e-12, table[:, 1], 1)
     return table
 
 
-def _positions(x: NDArray, training: Training) -> NDArray:
+def _starting_points(x: NDArray, training: Training) -> NDArray:
     """Points whose distances say how alike rows are. Every level gets a random direction."""
     generator, codes = np.random.default_rng(0), np.nan_to_num(x[:, training.n_numeric :]).astype(int)
     directions = np.zeros((len(x), 16 * bool(training.levels)))
@@ -112,8 +111,8 @@ def make_sampler(training: Training, settings: Settings) -> ClassSampler:
     normal = normal_kernel(width, _MOST_FULL_COLUMNS)
     if settings.variance is not None:
         normal = mixtures.KnownVarianceNormal(width, settings.variance)
-    # Full covariances are dear, and need about as many rows as columns. The cut points are not round
-    # numbers, so that the folds of a table fall between the same ones.
+    # Full covariances are slow, and need about as many rows as columns. The thresholds are not round
+    # numbers, so that all folds of a table get the same truncation and share their compiled programs.
     rows_each = 1.17 * width if isinstance(normal, mixtures.FullNormal) and width > _FEW_COLUMNS else 0
     fitting = [
         h for h in _TRUNCATIONS if (h <= 8 or 0.77 * h * h <= sizes.max()) and h * rows_each <= sizes.max()
@@ -132,10 +131,10 @@ def fit_density(
 ) -> tuple[Density, NDArray]:
     """The densities, and each training row's component in each draw."""
     is_paper = settings.variance is not None
-    standards = _standards(training) if is_paper else None
-    x, _ = _transform(training.x, training.n_numeric, standards, training.y)
-    variance = np.broadcast_to(0.0 if is_paper else training.cell_variance + _ADDED_VARIANCE, x.shape)
-    fitted, own = fit_class_mixtures(
-        x, training.y, variance, _positions(x, training), sampler, settings.schedule, generator, tick
+    class_scales = _class_scales(training) if is_paper else None
+    x, _ = _transform(training.x, training.n_numeric, class_scales, training.y)
+    variance = np.broadcast_to(0.0 if is_paper else training.rounding_variance + _ADDED_VARIANCE, x.shape)
+    fitted, holders = fit_class_mixtures(
+        x, training.y, variance, _starting_points(x, training), sampler, settings.schedule, generator, tick
     )
-    return Density(fitted, training.n_numeric, standards), own
+    return Density(fitted, training.n_numeric, class_scales), holders

@@ -9,7 +9,7 @@ emptier than the training rows, so such a row moves towards the members' plain w
 values gets π.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +33,7 @@ class Evidence(NamedTuple):
         return Evidence(np.ascontiguousarray(self.log_ratios[..., rows]), self.observed[rows], self.n_members)
 
 
-def gather(log_posteriors: list[NDArray], columns: NDArray, x: NDArray, log_shares: NDArray) -> Evidence:
+def gather(log_posteriors: Sequence[NDArray], columns: NDArray, x: NDArray, log_shares: NDArray) -> Evidence:
     """From each member's (rows, classes), and the columns' log-ratios as (rows, columns, classes)."""
     members = [np.arcsinh(member / _TEMPER) - np.arcsinh(log_shares / _TEMPER) for member in log_posteriors]
     log_ratios = np.concatenate([_TEMPER * np.swapaxes(members, 1, 2), np.moveaxis(columns, 0, -1)])

@@ -97,7 +97,7 @@ def _write(model: DPMixtureClassifier) -> State:
         },
     }
     if density is not None:
-        state["density"] = _write_mixtures(density.mixtures) | {"class_scales": density.standards}
+        state["density"] = _write_mixtures(density.mixtures) | {"class_scales": density.class_scales}
     if members is not None:
         state["members"] = _write_members(members)
     return state

@@ -36,12 +36,18 @@ class Ranks(NamedTuple):
     scores: NDArray
     variances: NDArray
 
-    def look_up(self, table: NDArray, x: NDArray) -> NDArray:
-        """x with `table`, one of the fields, in place of its numeric columns."""
+    def _look_up(self, table: NDArray, x: NDArray) -> NDArray:
         result = x.copy()
         for column, knots in enumerate(map(slice, self.starts[:-1], self.starts[1:])):
             result[:, column] = np.interp(x[:, column], self.values[knots], table[knots])
         return result
+
+    def ranks_and_scores(self, x: NDArray) -> tuple[NDArray, NDArray]:
+        """Two copies of x with its numeric columns replaced. Categories keep their codes."""
+        return self._look_up(self.ranks, x), self._look_up(self.scores, x)
+
+    def score_variances(self, x: NDArray) -> NDArray:
+        return self._look_up(self.variances, x)
 
 
 def _knots(column: NDArray) -> NDArray:

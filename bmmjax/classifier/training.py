@@ -13,7 +13,7 @@ class Training(NamedTuple):
     x: NDArray  # standard scores and then category codes, with NaN for what is missing
     y: NDArray  # classes from 0, all of which occur
     levels: tuple[int, ...]  # of the categorical columns
-    cell_variance: NDArray
+    rounding_variance: NDArray
     scored: NDArray  # the rows that get a leave-one-out prediction
 
     @property

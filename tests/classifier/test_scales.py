@@ -21,13 +21,13 @@ def test_ranks_and_scores_of_ties_match_scipy():
     bounds = stats.rankdata(values, "min") - 1, stats.rankdata(values, "max")
     tied = stats.truncnorm(*stats.norm.ppf((np.array(bounds) + 0.5) / 61))
     expected = (stats.rankdata(values) - 0.5) / 60, tied.mean(), tied.var()
-    for table, column in zip((scale.ranks, scale.scores, scale.variances), expected, strict=True):
-        np.testing.assert_allclose(scale.look_up(table, x), np.c_[np.r_[column, np.nan], x[:, 1]], atol=1e-12)
+    for table, column in zip((*scale.ranks_and_scores(x), scale.score_variances(x)), expected, strict=True):
+        np.testing.assert_allclose(table, np.c_[np.r_[column, np.nan], x[:, 1]], atol=1e-12)
 
 
 def test_new_values_are_interpolated_and_clamped():
     scale = learn_ranks(np.array([[0.0], [10], [20], [100]]))
-    ranks = scale.look_up(scale.ranks, np.array([[-5.0], [5], [60], [1e9]]))
+    ranks, _ = scale.ranks_and_scores(np.array([[-5.0], [5], [60], [1e9]]))
     np.testing.assert_allclose(ranks[:, 0], [0.125, 0.25, 0.75, 0.875])
 
 
@@ -35,4 +35,4 @@ def test_a_long_column_keeps_few_knots_and_close_ranks():
     x = np.random.default_rng(0).lognormal(0, 2, (20_000, 1))
     scale = learn_ranks(x)
     assert len(scale.values) <= 1024
-    np.testing.assert_allclose(scale.look_up(scale.ranks, x), stats.rankdata(x, axis=0) / len(x), atol=1e-3)
+    np.testing.assert_allclose(scale.ranks_and_scores(x)[0], stats.rankdata(x, axis=0) / len(x), atol=1e-3)
