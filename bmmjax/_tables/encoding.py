@@ -110,7 +110,7 @@ def _text_holds_numbers(column: pd.Series) -> bool:
     return bool(are_measurements)
 
 
-def _holds_numbers(column: pd.Series) -> bool:
+def holds_numbers(column: pd.Series) -> bool:
     kind = pd.api.types.infer_dtype(column, skipna=True)
     if kind.startswith(("date", "time", "period")):
         raise ValueError(
@@ -290,7 +290,7 @@ def learn_encoding(
     """A model that copes with gross outliers, and with no columns at all, need not be strict."""
     numeric, levels = {}, {}
     for name, column in frame.items():
-        if not _holds_numbers(column):
+        if not holds_numbers(column):
             if len(values := _levels(column)) > 1:
                 levels[name] = values
         elif name != always_numeric and (values := _two_values(column)) is not None:
@@ -310,7 +310,7 @@ def learn_encoding(
 
 def learn_encoding_as(frame: pd.DataFrame, by_name: bool, kinds: tuple[str, ...]) -> Encoding:
     """Each column is "raw", "standardised" or a "category". Columns of numbers take the first `kinds`."""
-    names = sorted(frame.columns, key=lambda name: not _holds_numbers(frame[name]))
+    names = sorted(frame.columns, key=lambda name: not holds_numbers(frame[name]))
     numeric, levels = {}, {}
     for name, kind in zip(names, kinds, strict=True):
         if kind == "category":
