@@ -1,3 +1,4 @@
+import contextlib
 import signal
 import socket
 
@@ -39,6 +40,20 @@ def test_chains_that_stop_after_every_save_end_as_an_unbroken_run_does(tmp_path,
         except KeyboardInterrupt:
             stops += 1
     assert 40 < stops < 200
+
+
+@pytest.mark.parametrize("kind", [bmmjax.DPMixture, bmmjax.DynamicClustering])
+def test_chains_go_on_after_max_sweeps_is_raised(tmp_path, monkeypatch, kind):
+    x = np.random.default_rng(0).normal(size=(60, 1 if kind is bmmjax.DPMixture else 2))
+    options = {} if kind is bmmjax.DPMixture else {"coarsen": False}
+    model = kind(4, max_components=4, n_chains=2, n_sweeps=8, max_sweeps=16, **options)
+    expected = model.fit(x).posterior_
+    assert model.n_iter_ == 16
+    assert not model.set_params(max_sweeps=8, checkpoint=tmp_path).fit(x).converged_
+    sweeps = []
+    monkeypatch.setattr(chains, "progress_bar", lambda *_: contextlib.nullcontext(sweeps.append))
+    assert model.set_params(max_sweeps=16).fit(x).posterior_.identical(expected)
+    assert (sweeps[0], sum(sweeps)) == (8, 16)
 
 
 def test_finished_series_are_not_fitted_again(tmp_path, monkeypatch):

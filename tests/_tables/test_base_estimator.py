@@ -108,7 +108,10 @@ PANELS = {
     ("model", "exemptions"),
     [
         (bmmjax.DPMixture(**BRIEF, kernel="diagonal"), VECTORS),
-        (bmmjax.DPMixtureRegressor(**BRIEF), VECTORS),
+        (
+            bmmjax.DPMixtureRegressor(**BRIEF),
+            VECTORS | {"check_complex_data": "A complex y is refused in other words."},
+        ),
         (bmmjax.DPMixtureClassifier(n_components=4, n_sweeps=8), {}),
         (bmmjax.DynamicClustering(**BRIEF, tails="normal", coarsen=False), PANELS),
     ],
