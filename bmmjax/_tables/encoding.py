@@ -14,7 +14,7 @@ from bmmjax._tables.row_labels import find_labels, row_namer
 
 MAX_LEVELS = 200
 # Keeps the covariance of two identical columns clear of singular.
-LEAST_CELL_VARIANCE = 1e-7
+LEAST_ROUNDING_VARIANCE = 1e-7
 # In standard deviations. Beyond it, sums of squares would lose the variance within a cluster.
 _WIDEST_RANGE = 3e4
 # Text with more different numbers than this holds measurements, and not the codes of a category.
@@ -185,7 +185,7 @@ class Encoding(NamedTuple):
     numeric: list[Any]
     centre: NDArray
     scale: NDArray
-    cell_variance: NDArray
+    rounding_variance: NDArray
     levels: dict[Any, pd.Index]  # of a numeric dtype only for the `two_valued` columns
     constants: dict[Any, Any]
 
@@ -281,7 +281,15 @@ def _scaling(column: pd.Series, is_strict: bool) -> tuple[float, float, float] |
             "Make it missing if it is a code, or take logarithms."
         )
     step = min(np.median(np.diff(distinct) / scale), _WIDEST_RANGE)
-    return centre, scale, step**2 / 12 + LEAST_CELL_VARIANCE
+    return centre, scale, step**2 / 12 + LEAST_ROUNDING_VARIANCE
+
+
+def _make_encoding(frame: pd.DataFrame, by_name: bool, scalings: dict, levels: dict) -> Encoding:
+    """The columns that have neither a scaling nor levels are constant."""
+    centre, scale, variance = np.reshape(list(scalings.values()), (-1, 3)).T.astype(float)
+    variance, used = np.append(variance, [0] * len(levels)), scalings | levels
+    constants = {name: frame[name].bfill().iloc[0] for name in frame if name not in used}
+    return Encoding(frame.columns, by_name, list(scalings), centre, scale, variance, levels, constants)
 
 
 def learn_encoding(
@@ -302,10 +310,7 @@ def learn_encoding(
             f"X has no usable columns: in its {counted(len(frame), 'sample')}, each is constant or missing. "
             "Give a column whose values differ."
         )
-    centre, scale, variance = np.reshape(list(numeric.values()), (-1, 3)).T
-    variance = np.append(variance, [0] * len(levels))
-    constants = {name: frame[name].bfill().iloc[0] for name in frame if name not in numeric | levels}
-    return Encoding(frame.columns, by_name, list(numeric), centre, scale, variance, levels, constants)
+    return _make_encoding(frame, by_name, numeric, levels)
 
 
 def learn_encoding_as(frame: pd.DataFrame, by_name: bool, kinds: tuple[str, ...]) -> Encoding:
@@ -317,7 +322,5 @@ def learn_encoding_as(frame: pd.DataFrame, by_name: bool, kinds: tuple[str, ...]
             levels[name] = _levels(frame[name])
         else:
             scaling = _scaling(frame[name], True) if kind == "standardised" else (0, 1, 0)
-            numeric[name] = scaling or (np.nan_to_num(frame[name].mean()), 1, LEAST_CELL_VARIANCE)
-    centre, scale, variance = np.reshape(list(numeric.values()), (-1, 3)).T.astype(float)
-    variance = np.append(variance, [0] * len(levels))
-    return Encoding(frame.columns, by_name, list(numeric), centre, scale, variance, levels, {})
+            numeric[name] = scaling or (np.nan_to_num(frame[name].mean()), 1, LEAST_ROUNDING_VARIANCE)
+    return _make_encoding(frame, by_name, numeric, levels)

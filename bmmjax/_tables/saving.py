@@ -15,7 +15,7 @@ def write_encoding(encoding: Encoding) -> dict[str, Any]:
         "numeric": encoding.numeric,
         "centre": encoding.centre,
         "scale": encoding.scale,
-        "rounding_variance": encoding.cell_variance,
+        "rounding_variance": encoding.rounding_variance,
         "levels": encoding.levels,
         "constants": encoding.constants,
     }
@@ -28,7 +28,7 @@ def read_encoding(state: dict[str, Any]) -> Encoding:
         numeric=state["numeric"],
         centre=state["centre"],
         scale=state["scale"],
-        cell_variance=state["rounding_variance"],
+        rounding_variance=state["rounding_variance"],
         levels=state["levels"],
         constants=state["constants"],
     )

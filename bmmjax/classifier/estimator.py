@@ -137,7 +137,7 @@ class DPMixtureClassifier(ClassifierMixin, TableEstimator):
         is_pooled = self.configuration == "pool"
         kept, original = without_copies(x, codes) if is_pooled else [np.arange(len(x))] * 2
         scored = stratified_sample(codes[kept], max_loo_rows, np.random.default_rng(seed))
-        training = Training(x[kept], codes[kept], levels, encoding.cell_variance, scored)
+        training = Training(x[kept], codes[kept], levels, encoding.rounding_variance, scored)
         with _computing(), progress_bar("Sampling", settings.schedule.n_sweeps, self.progress) as tick:
             fit = fit_classifier(training, settings, is_pooled, seed, tick)
 

@@ -188,7 +188,7 @@ class DynamicClustering(PanelPredictions):
         plan = make_panel_plan(chosen, len(order) * x.shape[1])
         check_panel_fits(sampler, plan, len(order), x.shape[1])
         n_blurred = len(columns.numeric) if self.coarsen and not self.independent else 0
-        run, blur = run_coarsened(x, columns.cell_variance, n_blurred, sampler, plan)
+        run, blur = run_coarsened(x, columns.rounding_variance, n_blurred, sampler, plan)
         self.blur_ = pd.Series(np.sqrt(blur[: len(columns.numeric)]) * columns.scale, columns.numeric)
         draws = run.draws._replace(labels=run.draws.labels[..., order])
         self._record_run(run._replace(draws=draws), can_grow=True)

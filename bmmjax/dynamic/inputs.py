@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from bmmjax._runtime import processes
 from bmmjax._runtime.devices import is_distributed
 from bmmjax._tables.distributed import all_labels, all_rows, representatives
-from bmmjax._tables.encoding import LEAST_CELL_VARIANCE, Encoding, as_frame
+from bmmjax._tables.encoding import LEAST_ROUNDING_VARIANCE, Encoding, as_frame
 from bmmjax._tables.row_labels import find_labels
 from bmmjax.dynamic.waves import bin_times, name_rows, read_times, refuse_thin_times
 from bmmjax.mixtures import Kernel
@@ -181,9 +181,9 @@ def learn_panel_encoding(visits: Visits, by_name: bool, kernel: Any) -> PanelEnc
             centres[:, j], deviation[j] = _centres_and_deviation(x[..., j])
     scale = pooled.scale * deviation[: len(pooled.numeric)]
     # The floor belongs to the new scale. On that of a steep trend it would swamp the clusters.
-    floor = np.minimum(pooled.cell_variance, LEAST_CELL_VARIANCE)
-    variance = (pooled.cell_variance - floor) / deviation**2 + floor
-    return PanelEncoding(pooled._replace(scale=scale, cell_variance=variance), centres / deviation)
+    floor = np.minimum(pooled.rounding_variance, LEAST_ROUNDING_VARIANCE)
+    variance = (pooled.rounding_variance - floor) / deviation**2 + floor
+    return PanelEncoding(pooled._replace(scale=scale, rounding_variance=variance), centres / deviation)
 
 
 def unchanging_columns(visits: Visits) -> list[Any]:

@@ -104,7 +104,7 @@ class MixtureEstimator(SampledEstimator):
         sampler = Sampler(kernel, prior, options.first_truncation(chosen))
         plan, given = options.make_plan(chosen, n_rows, x.shape[1]), checked_given(given, kernel, len(x))
         options.check_mixture_fits(sampler, plan, n_rows, can_grow=method == "gibbs")
-        rows = make_rows(x, codes, encoding.cell_variance, given)
+        rows = make_rows(x, codes, encoding.rounding_variance, given)
         if method == "gibbs":
             run = run_gibbs(rows, sampler, plan)
         else:
