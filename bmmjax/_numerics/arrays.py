@@ -13,7 +13,7 @@ AnyArray: TypeAlias = Any
 """A field that is NumPy while the host prepares it, and JAX inside compiled code."""
 
 
-def fold(combine: Callable[[Array, Array], Array], x: Array) -> Array:
+def reduce_slices(combine: Callable[[Array, Array], Array], x: Array) -> Array:
     """Reduce a short leading axis slice by slice.
 
     XLA on a CPU vectorises this along the remaining axes, which it does not do for a reduction.
@@ -28,7 +28,7 @@ def select(condition: Array, chosen: Tree, other: Tree) -> Tree:
     )
 
 
-def stage(function: Callable[..., Tree], *arguments: Any) -> Tree:
+def materialise(function: Callable[..., Tree], *arguments: Any) -> Tree:
     """`function(*arguments)`, computed once and kept in memory.
 
     XLA on a CPU fuses a long elementwise chain into each of its users, which repeats it and stops it

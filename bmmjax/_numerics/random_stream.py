@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bmmjax._numerics.arrays import fold, stage
+from bmmjax._numerics.arrays import materialise, reduce_slices
 from bmmjax._numerics.special import log
 
 _POOL = 4096
@@ -79,7 +79,7 @@ class RandomStream:
             return (a + 2 / 3) * jnp.exp(log_v + log(uniform[0]) / a), ~accepted
 
         a = shape_parameter.ravel()
-        gammas, failed = stage(first_try, a, self.normal(a.shape), self.uniform((2, a.size)))
+        gammas, failed = materialise(first_try, a, self.normal(a.shape), self.uniform((2, a.size)))
         (again,) = jnp.nonzero(failed, size=a.size // 12 + 32, fill_value=a.size)
         redrawn = jnp.exp(self.log_gamma(a.at[again].get(mode="clip")))
         return gammas.at[again].set(redrawn, mode="drop").reshape(shape_parameter.shape)
@@ -105,7 +105,7 @@ class RandomStream:
 
 def weighted_choice(weights: Array, uniform: Array) -> tuple[Array, Array]:
     """An index along the first axis for each uniform number on (0, 1], and the sum of the weights."""
-    total = fold(jnp.add, weights)
+    total = reduce_slices(jnp.add, weights)
     index, running, target = jnp.zeros(total.shape, jnp.int32), jnp.zeros_like(total), uniform * total
     for weight in weights[:-1]:
         running += weight
@@ -115,6 +115,6 @@ def weighted_choice(weights: Array, uniform: Array) -> tuple[Array, Array]:
 
 def categorical(logits: Array, uniform: Array) -> tuple[Array, Array]:
     """`weighted_choice` on the scale of logarithms."""
-    peak = stage(functools.partial(fold, jnp.maximum), logits)
+    peak = materialise(functools.partial(reduce_slices, jnp.maximum), logits)
     index, total = weighted_choice(jnp.exp(logits - peak), uniform)
     return index, peak + log(total)

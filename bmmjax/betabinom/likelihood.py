@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from bmmjax._numerics.arrays import fold, stage
+from bmmjax._numerics.arrays import materialise, reduce_slices
 from bmmjax.betabinom.pmf import align, log_pmf_with_gradient
 
 
@@ -43,12 +43,12 @@ def _prepare(params: Params, h: ArrayLike, n: ArrayLike) -> tuple[Params, Array,
 
 def _value_and_scores(params: Params, h: Array, n: Array) -> tuple[Array, Params]:
     """Each observation's log-probability and its derivatives (equations 10 and 12, and the last four)."""
-    component = stage(log_pmf_with_gradient, h, n, params.alpha, params.beta)
+    component = materialise(log_pmf_with_gradient, h, n, params.alpha, params.beta)
     # The weights stay out of logarithms, so that one of exactly 0 keeps its one-sided derivative.
-    peak = lax.stop_gradient(fold(jnp.maximum, component.value + jnp.log(params.weights)))[None]
+    peak = lax.stop_gradient(reduce_slices(jnp.maximum, component.value + jnp.log(params.weights)))[None]
     ceiling = 0.8 * math.log(jnp.finfo(peak.dtype).max)
     relative = jnp.exp(jnp.minimum(component.value - jnp.where(jnp.isneginf(peak), 0, peak), ceiling))
-    total = jnp.where(jnp.isneginf(peak), 1, fold(jnp.add, params.weights * relative)[None])
+    total = jnp.where(jnp.isneginf(peak), 1, reduce_slices(jnp.add, params.weights * relative)[None])
     responsibility = params.weights * relative / total
     scores = Params(relative / total, responsibility * component.d_alpha, responsibility * component.d_beta)
     return (peak + jnp.log(total))[0], scores

@@ -8,7 +8,7 @@ import optax
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from bmmjax._numerics.arrays import fold, select
+from bmmjax._numerics.arrays import reduce_slices, select
 
 _AT_BOUND = 1e-12
 _SUFFICIENT_DECREASE = 1e-4
@@ -27,11 +27,11 @@ class NewtonState(NamedTuple):
 
 
 def _dot(a: Array, b: Array) -> Array:
-    return fold(jnp.add, a * b)
+    return reduce_slices(jnp.add, a * b)
 
 
 def _longest(step: Array) -> Array:
-    return fold(jnp.maximum, jnp.abs(step))
+    return reduce_slices(jnp.maximum, jnp.abs(step))
 
 
 def _identity(like: Array) -> Array:
@@ -64,7 +64,7 @@ def propose(
     frozen = ((below > -_AT_BOUND) & (gradient >= 0)) | ((above < _AT_BOUND) & (gradient <= 0))
     # Damping by the gradient holds flat directions to the radius, and vanishes at an optimum.
     damping = 0.3 * jnp.abs(gradient) / radius[None]
-    diagonal = jnp.abs(fold(jnp.add, jnp.where(identity, hessian, 0))) + damping
+    diagonal = jnp.abs(reduce_slices(jnp.add, jnp.where(identity, hessian, 0))) + damping
     scale = lax.rsqrt(jnp.where(diagonal > 0, diagonal, 1))
     matrix = (hessian + jnp.where(identity, damping[None], 0)) * scale[None] * scale[:, None]
 

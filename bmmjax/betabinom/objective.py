@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bmmjax._numerics.arrays import AnyArray, fold
+from bmmjax._numerics.arrays import AnyArray, reduce_slices
 from bmmjax._numerics.special import log
 from bmmjax.betabinom.coordinates import Pads, Proportions, break_sticks, component_count, decode
 from bmmjax.betabinom.digamma import Rising, Shape, prepare_shape, rising
@@ -92,9 +92,9 @@ def _contributions(components: _Components, pairs: Array, overdispersed: Array) 
     )
     binomial = counts[:2] * components.log_rates
     joint = components.log_weights + (binomial[0] + binomial[1]) + (value[0] + value[1] - value[2])
-    peak = fold(jnp.maximum, joint)
+    peak = reduce_slices(jnp.maximum, joint)
     relative = jnp.exp(joint - peak)
-    total = fold(jnp.add, relative)
+    total = reduce_slices(jnp.add, relative)
     responsibility, log_total = relative / total, log(total)
 
     inverse, size = components.inverse_rates, components.size
@@ -102,12 +102,12 @@ def _contributions(components: _Components, pairs: Array, overdispersed: Array) 
     curvatures = (counts[:2] - 2 * first[:2] + second[:2]) * inverse * inverse
     crossed = (first[:2] - second[:2]) * inverse
     d_mean, d_theta = slopes[0] - slopes[1], (first[0] + first[1] - first[2]) * size
-    d_sticks = fold(jnp.add, responsibility[:, None] * components.stick_scores)
+    d_sticks = reduce_slices(jnp.add, responsibility[:, None] * components.stick_scores)
     score = jnp.concatenate([responsibility * d_mean, responsibility * d_theta, d_sticks])
     share = frequency * responsibility
     return _Sums(
         value=frequency * (peak + log_total),
-        entropy=frequency * (log_total - fold(jnp.add, responsibility * (joint - peak))),
+        entropy=frequency * (log_total - reduce_slices(jnp.add, responsibility * (joint - peak))),
         score=frequency * score,
         outer=(frequency * score)[:, None] * score,
         mean_mean=share * (d_mean * d_mean - curvatures[0] - curvatures[1]),

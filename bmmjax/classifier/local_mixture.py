@@ -20,7 +20,7 @@ import optax
 from jax import Array, lax
 from numpy.typing import NDArray
 
-from bmmjax._numerics.arrays import AnyArray, stage
+from bmmjax._numerics.arrays import AnyArray, materialise
 from bmmjax._numerics.shapes import block_size, bucket, map_blocks, padded
 from bmmjax._runtime.compilation import QUICK_COMPILE_OPTIONS
 from bmmjax.classifier.training import Training, class_shares, sample_of_classes, stratified_folds
@@ -113,13 +113,13 @@ def _class_sums(
     ramps: Ramps, weights: Array, ranks: Array, left_out: Array, tiles: Array, shares: Array, n_tiles: int
 ) -> Array:
     """Each row's closeness to every component but the one that is `left_out`, times their `shares`."""
-    query = stage(_features, ramps, ranks)
+    query = materialise(_features, ramps, ranks)
 
     def total(incomplete: bool) -> Array:
         def add(tile: Array, sums: Array) -> Array:
             closeness = _closeness(query, _features(ramps, tiles[tile]), weights, incomplete)
             is_other = left_out[:, None] != tile * _TILE + jnp.arange(_TILE)
-            return sums + stage(lambda x: jnp.where(is_other, x, 0), closeness) @ shares[tile]
+            return sums + materialise(lambda x: jnp.where(is_other, x, 0), closeness) @ shares[tile]
 
         return lax.fori_loop(0, n_tiles, add, jnp.zeros((len(ranks), shares.shape[2])))
 

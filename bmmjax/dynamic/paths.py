@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bmmjax._numerics.arrays import fold, stage
+from bmmjax._numerics.arrays import materialise, reduce_slices
 from bmmjax._numerics.random_stream import weighted_choice
 from bmmjax._numerics.special import log
 
@@ -34,10 +34,10 @@ def forward(
 
     def step(carry: tuple[Array, Array], time: tuple[Array, Any]) -> tuple[tuple[Array, Array], Array]:
         (before, log_likelihood), (transition, visit) = carry, time
-        scores = stage(score, visit)
-        peak = lax.stop_gradient(stage(functools.partial(fold, jnp.maximum), scores))
+        scores = materialise(score, visit)
+        peak = lax.stop_gradient(materialise(functools.partial(reduce_slices, jnp.maximum), scores))
         joint = (transition.T @ before) * jnp.exp(scores - peak[None])
-        total = fold(jnp.add, joint)
+        total = reduce_slices(jnp.add, joint)
         filtered = joint * (1 / total)[None]
         return (filtered, log_likelihood + peak + log(total)), filtered
 

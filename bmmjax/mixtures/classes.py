@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bmmjax._numerics.arrays import select, stage
+from bmmjax._numerics.arrays import materialise, select
 from bmmjax._numerics.random_stream import RandomStream, categorical
 from bmmjax._runtime.compilation import QUICK_COMPILE_OPTIONS
 from bmmjax.mixtures.gibbs import Parameters, Sampler, State, by_completeness, first_state
@@ -85,7 +85,7 @@ def _visit_rows(
         if imputed is not None:
             block, imputed = block._replace(values=values), imputed.at[index].set(values)
         members = ((new == jnp.arange(shape[1])[:, None]) & rows.valid[index]).astype(float)
-        statistics = statistics.at[group].add(members @ stage(kernel.row_statistics, block).T)
+        statistics = statistics.at[group].add(members @ materialise(kernel.row_statistics, block).T)
         return Partition(labels.at[index].set(new), statistics, counts.at[group].add(members.sum(1))), imputed
 
     empty = Partition(state.partition.labels, jnp.zeros((*shape, kernel.n_statistics)), jnp.zeros(shape))

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import NDArray
 
-from bmmjax._numerics.arrays import stage
+from bmmjax._numerics.arrays import materialise
 from bmmjax._numerics.quantiles import student_mixture_quantiles
 from bmmjax._numerics.shapes import block_size, bucket, map_blocks, padded
 from bmmjax._numerics.special import log
@@ -93,9 +93,9 @@ def _add_batch(
     peak: Array, sums: Array, batch: _Batch, values: Array | None, block: Block, groups: Array, kernel: Any
 ) -> tuple[Array, Array]:
     """`sums` are those of the joint densities over exp(`peak`), alone and then times the values."""
-    logs = stage(functools.partial(_log_joint, kernel=kernel), batch, block, groups)
+    logs = materialise(functools.partial(_log_joint, kernel=kernel), batch, block, groups)
     new_peak = jnp.maximum(peak, logs.max(0))
-    densities = stage(lambda logs, peak: jnp.exp(logs - peak), logs, new_peak)
+    densities = materialise(lambda logs, peak: jnp.exp(logs - peak), logs, new_peak)
     if values is None:
         location = kernel.conditional(batch.predictive, block).location
         added = jnp.stack([densities.sum(0), (densities * location).sum(0)])
@@ -177,7 +177,7 @@ def _mixture_densities(
         )
         left_out += jnp.log(jnp.expm1(log_weights[:, 0]))[known]
         logs = jnp.where(jnp.arange(len(logs))[:, None] == holder, left_out, logs)
-    by_mixture = stage(lambda x: x, logs.reshape(-1, each, logs.shape[-1]))
+    by_mixture = materialise(lambda x: x, logs.reshape(-1, each, logs.shape[-1]))
     peak = jnp.maximum(by_mixture.max(1), -1e300)
     return peak + log(jnp.exp(by_mixture - peak[:, None]).sum(1))
 

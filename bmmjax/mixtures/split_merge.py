@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bmmjax._numerics import shards
-from bmmjax._numerics.arrays import fold, stage
+from bmmjax._numerics.arrays import materialise, reduce_slices
 from bmmjax._numerics.random_stream import RandomStream
 from bmmjax._numerics.special import log
 from bmmjax.mixtures.kernels.base import Arrays, Block
@@ -65,7 +65,7 @@ def _first_sides(stream: RandomStream, positions: Array, pair: Array, n_pairs: i
         score = chance / (1e-30 - log(stream.uniform(pair.shape)))
         is_anchor = score == jax.ops.segment_max(score, pair, n_pairs + 1)[pair]
         anchor = jax.ops.segment_max(is_anchor * jnp.arange(len(pair)), pair, n_pairs + 1)
-        return fold(jnp.add, metric * (positions - positions[:, anchor][:, pair]) ** 2)
+        return reduce_slices(jnp.add, metric * (positions - positions[:, anchor][:, pair]) ** 2)
 
     # Each pair weighs the columns at random, so that one of pure noise does not steer every proposal.
     metric = jnp.exp(2 * stream.normal((len(positions), n_pairs + 1)))[:, pair]
@@ -100,7 +100,7 @@ def _draw_sides(
     size, uniform = 2 * len(pair_of), shards.for_rows(stream).uniform(labels.shape)
 
     def add_block(total: Array, index: Array) -> tuple[Array, Array]:
-        statistics, held = stage(kernel.row_statistics, rows.block(index)), labels[index]
+        statistics, held = materialise(kernel.row_statistics, rows.block(index)), labels[index]
         logits = rules[:, :-1] @ statistics + rules[:, -1:]
         logit = jnp.take_along_axis(logits, pair_of[held][None], 0, mode="clip")[0]
         decay = jnp.exp(-jnp.abs(logit))

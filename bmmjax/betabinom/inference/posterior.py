@@ -18,7 +18,7 @@ from jax import Array, lax
 from numpy.typing import NDArray
 from scipy.special import expit, softmax
 
-from bmmjax._numerics.arrays import AnyArray, fold
+from bmmjax._numerics.arrays import AnyArray, reduce_slices
 from bmmjax._runtime.compilation import SHORT_LOOP_OPTIONS
 from bmmjax.betabinom.coordinates import FLOOR, Proportions, component_count
 from bmmjax.betabinom.fitting.lanes import cut_strips, take
@@ -59,7 +59,9 @@ def _log_prior(p: Array, q: Array, depth: Array) -> Array:
     kind, component = np.divmod(np.arange(len(p))[:, None], k)
     p_power = np.where(kind == 0, 0.5, 1)
     q_power = np.where(kind == 2, k - 1 - component, p_power)
-    return fold(jnp.add, p_power * jnp.log(p) + q_power * jnp.log(q) - (kind == 1) * jnp.log(p + 1 / depth))
+    return reduce_slices(
+        jnp.add, p_power * jnp.log(p) + q_power * jnp.log(q) - (kind == 1) * jnp.log(p + 1 / depth)
+    )
 
 
 @functools.partial(jax.jit, compiler_options=SHORT_LOOP_OPTIONS)
@@ -74,7 +76,7 @@ def _sweeps(halves: Array, moves: _Moves, batch: Batch, depth: Array) -> Array:
         p, q = jax.nn.sigmoid(proposal), jax.nn.sigmoid(-proposal)
         proposed = log_likelihoods(Proportions(p, q, None, None), batch) + _log_prior(p, q, depth)
         accept = (proposed - density > move.log_uniform) & (
-            fold(jnp.maximum, jnp.abs(proposal)) < _LOGIT_LIMIT
+            reduce_slices(jnp.maximum, jnp.abs(proposal)) < _LOGIT_LIMIT
         )
         moved = jnp.where(accept, proposal, moving)
         return (resting, resting_density, moved, jnp.where(accept, proposed, density)), moved

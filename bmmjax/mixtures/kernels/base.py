@@ -16,7 +16,7 @@ from jax import Array
 from numpy.typing import NDArray
 from numpyro import handlers
 
-from bmmjax._numerics.arrays import AnyArray, stage
+from bmmjax._numerics.arrays import AnyArray, materialise
 from bmmjax._numerics.random_stream import RandomStream
 
 Arrays: TypeAlias = dict[str, Array]
@@ -188,7 +188,7 @@ class ConjugateKernel(Kernel):
         return hyper, self.central_atoms(jnp.zeros((n_components, self.n_statistics)), hyper)
 
     def log_density(self, atoms: Arrays, block: Block) -> Array:
-        return self.natural_parameters(atoms) @ stage(self.row_statistics, block)
+        return self.natural_parameters(atoms) @ materialise(self.row_statistics, block)
 
     def update_atoms(
         self, stream: RandomStream, hyper: Arrays, atoms: Arrays, sum_by_component: SumByComponent

@@ -11,7 +11,7 @@ import numpyro.distributions as dist
 from jax import Array, lax
 from jax.scipy.special import gammaln
 
-from bmmjax._numerics.arrays import stage
+from bmmjax._numerics.arrays import materialise
 from bmmjax._numerics.random_stream import RandomStream
 from bmmjax._numerics.special import log
 from bmmjax._numerics.triangular import cholesky, gram, invert_lower, log_diagonal, solve_lower, transform
@@ -104,7 +104,7 @@ class FullNormal(RealKernel):
         strength, df, mean, scatter = self._posterior(statistics, hyper)
         strength, df, sizes = strength[:, None], df[:, None], jnp.arange(self.columns + 1)
         return marginals.restrict(mean, scatter, observed)._asdict() | {
-            "normaliser": stage(self._log_normaliser, strength, df, sizes),
+            "normaliser": materialise(self._log_normaliser, strength, df, sizes),
             "widening": 1 + 1 / strength,
             "df": df - self.columns + 1,
         }

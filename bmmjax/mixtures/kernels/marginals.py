@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bmmjax._numerics.arrays import stage
+from bmmjax._numerics.arrays import materialise
 from bmmjax._numerics.special import log
 from bmmjax._numerics.triangular import cholesky, gram, invert_lower, log_diagonal, transform
 
@@ -110,7 +110,7 @@ def _with_incomplete_rows(normals: Normals, values: Array, observed: Array, comp
 def distances(normals: Normals, values: Array, observed: Array) -> Distances:
     """Rows that share one column of `observed` must have all of the normals' columns."""
     mean, _, quadratic, log_determinant, slopes, residual = normals
-    squared = jnp.maximum(quadratic @ stage(products, values, jnp.zeros((len(values), 1))), 0)
+    squared = jnp.maximum(quadratic @ materialise(products, values, jnp.zeros((len(values), 1))), 0)
     first_mean = slopes @ values + (mean[:, 0] - (slopes * mean).sum(1))[:, None]
     complete = Distances(squared, log_determinant[:, None], first_mean, residual[:, None])
     return complete if observed.shape[1] == 1 else _with_incomplete_rows(normals, values, observed, complete)

@@ -22,7 +22,7 @@ from jax import Array
 from jax.scipy.special import gammaln
 
 from bmmjax._numerics import shards
-from bmmjax._numerics.arrays import stage
+from bmmjax._numerics.arrays import materialise
 from bmmjax._numerics.random_stream import RandomStream
 from bmmjax._numerics.special import log
 from bmmjax._numerics.triangular import gram, invert_lower, log_diagonal
@@ -109,7 +109,9 @@ class _HeavyTails(RealKernel):
         """The joint log-density of a row and of its being regular, or a stray, less the normal's peak."""
 
         def part(share: float, df: Array, rate: Array) -> Array:
-            constant = stage(self._log_constants, df, rate)[..., jnp.atleast_1d(dimension)] + jnp.log(share)
+            constant = materialise(self._log_constants, df, rate)[..., jnp.atleast_1d(dimension)] + jnp.log(
+                share
+            )
             return constant - (df[..., None] + dimension) / 2 * log(1 + distance * (1 / rate[..., None]))
 
         stray = jnp.array(_STRAY_DF), jnp.array(_STRAY_RATE)
@@ -165,7 +167,7 @@ class _HeavyTails(RealKernel):
 
         def log_density(df: Array) -> Array:
             prior = -0.5 * (jnp.log((df - _LEAST_DF) / _TYPICAL_DF) / _DF_SD) ** 2
-            by_row = stage(lambda df: self._log_parts(df, dimension, distance)[0], df)
+            by_row = materialise(lambda df: self._log_parts(df, dimension, distance)[0], df)
             return prior + shards.total(jnp.where(counted, by_row, 0).sum())
 
         length = 2 * (counted.size * shards.count()) ** (-stream.uniform() / 2)
