@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 _PERIODS = {"year": "Y", "quarter": "Q", "month": "M", "week": "W", "day": "D", "hour": "h", "minute": "min"}
 _ROWS_NAMED = 4
+_LONGEST_FALL = 40
 MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _UNIT = r"(?:s|sec|second|min|minute|h|hr|hour|d|day|w|wk|week|m|mo|month|y|yr|year)"
 _WAVE = rf"(?i)^(?!{MONTH}\W*\d)([^\W\d]*(?: [^\W\d]+)*)[ _.#]*(-?)(\d{{1,4}}(?:\.\d+)?)(?: ?({_UNIT})s?)?$"
@@ -46,14 +47,22 @@ def _as_dates(column: pd.Series) -> pd.Series:
 
 
 def wave_numbers(texts: pd.Series) -> NDArray | None:
-    """The numbers of waves that all have the same word, such as T1, week 2 or 24h."""
+    """The numbers of waves that all have the same word, such as T1, week 2 or 24h.
+
+    The `texts` are the distinct ones, in the order in which they first appear.
+    """
     parts = texts.str.extract(_WAVE)
     words = (parts[0] + parts[3].fillna("")).str.casefold()
     if parts[0].isna().any() or words.nunique() > 1 or not words.all():
         return None
     # The dash is a hyphen in wave-1 and wave-2, but a minus in D-1 and D0.
     is_hyphen = texts.str.contains(r"[^\W\d]-\d").all()
-    return (parts[2] if is_hyphen else parts[1] + parts[2]).to_numpy(object).astype(float)
+    waves = (parts[2] if is_hyphen else parts[1] + parts[2]).to_numpy(object).astype(float)
+    # A count that falls from FY99 to FY00, or from W52 to W01, has begun again.
+    has_restart = (
+        (np.diff(waves) < -_LONGEST_FALL) & parts[2].str.fullmatch(r"0\d").to_numpy(bool)[1:]
+    ).any()
+    return None if has_restart else waves
 
 
 def read_times(column: pd.Series) -> pd.Series:
@@ -67,6 +76,8 @@ def read_times(column: pd.Series) -> pd.Series:
         names = pd.Series(times.unique(), dtype=object)
         if (waves := wave_numbers(names.astype(str))) is not None and len(set(waves)) == len(waves):
             return times.astype(pd.CategoricalDtype(names[np.argsort(waves)], ordered=True))
+        if names.astype(str).str.fullmatch(r"(0?[1-9]|1[0-2])\.(19|20)\d\d").all():  # months, not decimals
+            times = times.astype(str).str.replace(r"(\d+)\.(\d+)", r"\2-\1", regex=True)
         times = max(pd.to_numeric(times, errors="coerce"), _as_dates(times), key=pd.Series.count)
         _refuse_unordered(column, times.isna().to_numpy())
     if times.dtype.kind in "fc":

@@ -10,6 +10,7 @@ from scipy.special import betaincinv
 from sklearn.utils.validation import check_is_fitted
 
 from bmmjax._runtime.options import whole_number
+from bmmjax._tables.row_labels import find_labels
 from bmmjax.plots import style
 from bmmjax.plots.columns import choose_columns, grid_over, numbers_of, table_of, title_of
 
@@ -18,8 +19,7 @@ _MOST_NUMBERED, _MOST_NAMED = 12, 30
 
 
 def _class_positions(model: Any, y: Any, n_rows: int) -> NDArray:
-    labels = pd.Series(y if isinstance(y, list | pd.Series) else np.ravel(y)).astype(object)
-    positions = pd.Index(model.classes_).astype(object).get_indexer(labels)
+    positions = find_labels(model.classes_, y if isinstance(y, list | pd.Series) else np.ravel(y))
     if len(positions) != n_rows or (positions < 0).any():
         raise ValueError(
             f"y must have one of the classes {model.classes_.tolist()[:20]} for each of {n_rows:,} rows."

@@ -12,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
+from bmmjax._tables.row_labels import find_labels
 from bmmjax.partitions.agreement import cross_tables
 from bmmjax.plots import style
 from bmmjax.plots.columns import choose_columns, grid_over, title_of
@@ -120,9 +121,9 @@ def trajectories(model: Any, X: Any, column: Any = None, *, ax: Axes | None = No
     x, visits = model._encode(X)
     if not (numeric := model._encoding.columns.numeric):
         raise ValueError("The model has no numeric column, so there are no paths. Draw alluvial instead.")
-    if not visits.subjects.isin(model.labels_.index).all():
+    if ((subjects := find_labels(model.labels_.index, visits.subjects)) < 0).any():
         raise ValueError("X has subjects that the model was not fitted to. Give the training panel.")
-    labels, numbers = model.labels_.loc[visits.subjects].to_numpy(), model._encoding.decode(x)[numeric]
+    labels, numbers = model.labels_.to_numpy()[subjects], model._encoding.decode(x)[numeric]
     time = np.tile(np.arange(x.shape[1]), len(x))
     within = numbers - numbers.groupby(time).transform("mean")
     (name,) = choose_columns(column, within, labels.ravel() * x.shape[1] + time, 1)

@@ -14,7 +14,7 @@ FRAME = pd.DataFrame({"subject": np.repeat(list("cab"), 2), "time": [10, 2] * 3,
 
 def read(frame, period=None, repeats="error"):
     visits = read_visits(frame, Layout("subject", "time", period, repeats), None)
-    encoding = learn_panel_encoding(visits, True)
+    encoding = learn_panel_encoding(visits, True, "auto")
     return encoding.decode(encoding.encode(visits)).to_numpy().reshape(len(visits.subjects), -1), visits
 
 

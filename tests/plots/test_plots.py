@@ -1,3 +1,4 @@
+import copy
 import io
 import warnings
 
@@ -112,6 +113,13 @@ def test_calibration_in_one_bin_is_confidence_against_accuracy(ax):
     np.testing.assert_allclose(points, [[model.loo_probabilities_.max(axis=1).mean(), model.loo_accuracy_]])
     points = plots.calibration(model, TABLE, CLASSES, 1, ax=ax).collections[-1].get_offsets()
     assert points[0, 1] == model.score(TABLE, CLASSES)
+
+
+def test_classes_are_found_whatever_their_dtype(ax):
+    model = copy.copy(fitted(CLASSIFIER))
+    model.classes_, numbers = np.arange(3), np.searchsorted(model.classes_, CLASSES)
+    points = plots.calibration(model, TABLE, numbers.astype(str), 1, ax=ax).collections[-1].get_offsets()
+    assert points[0, 1] == fitted(CLASSIFIER).score(TABLE, CLASSES)
 
 
 def test_bars_and_ribbons_are_as_wide_as_their_subjects(ax):

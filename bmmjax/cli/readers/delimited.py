@@ -45,7 +45,7 @@ def _records(lines: Sequence[str], separator: str) -> Iterator[tuple[list[str], 
     csv.field_size_limit(2**31 - 1)
     if separator == " ":
         lines = [line.strip().removeprefix("# ") for line in lines]  # NumPy puts # before its header
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t")
+    reader = csv.reader(map("{}\n".format, lines), delimiter=separator, skipinitialspace=separator != "\t")
     return ((fields, reader.line_num) for fields in reader)
 
 
@@ -64,6 +64,9 @@ def _likely_separators(lines: Sequence[str]) -> list[str]:
         )
 
     common = [mark for mark in _SEPARATORS if 2 * sum(mark in line for line in unquoted) > len(unquoted)]
+    # Commas that all stand inside numbers between spaces are decimal marks.
+    if common == [",", " "] and all(is_number(word) for word in " ".join(unquoted).split() if "," in word):
+        return [" "]
     return sorted(common, key=merit, reverse=True) if len(common) > 1 else common
 
 

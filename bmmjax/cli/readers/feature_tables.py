@@ -68,7 +68,7 @@ def _is_id(name: str, values: pd.Series, is_first: bool) -> bool:
     # Row numbers stay ids when the rows are shuffled, or when some of them were deleted.
     is_running = is_first and len(values) > 20 and (np.diff(values) > 0).all()
     is_consecutive = np.ptp(values) == len(values) - 1 and values.is_unique
-    is_code = (_NUMBERED_THING.fullmatch(name) or 1e15 < values.min() < 1e20) and values.nunique() > 10
+    is_code = (_NUMBERED_THING.fullmatch(name) and values.nunique() > 10) or 1e15 < values.min() < 1e20
     return bool(is_running or is_consecutive or is_code)
 
 
@@ -112,8 +112,11 @@ def features_of(table: Table, columns: Sequence[str], roles: Sequence[str]) -> p
             kept[name] = values[name]
         else:
             table.meanings[name] = Meaning("ids")
-        # R names its row numbers X when it reads them back.
-        is_first = is_first and name not in kept and bool(re.fullmatch(rf"(?i){_ROW_NAMES}|x", name))
+        # Programs that read row numbers back give them all sorts of names, such as X, V1 and ...1.
+        are_row_names = re.fullmatch(rf"(?i){_ROW_NAMES}|x", name) or (
+            name in values and values[name].dtype == float
+        )
+        is_first = is_first and name not in kept and bool(are_row_names)
     if not kept:
         raise ValueError(
             f"{table.source} has no column left to fit, once labels and ids are set aside. Name the columns "

@@ -126,11 +126,9 @@ def decode(content: bytes, source: str, reading: Reading) -> str:
     import chardet
 
     # Without the line ends, a last byte such as é would pass for the start of a UTF-8 character.
+    ended = content + b"\n\n"
     encoding = reading.encoding or (
-        chardet.detect(content + b"\n\n", max_bytes=len(content) + 2, include_encodings=_ENCODINGS)[
-            "encoding"
-        ]
-        or "utf-8"
+        chardet.detect(ended, max_bytes=len(ended), include_encodings=_ENCODINGS)["encoding"] or "utf-8"
     )
     try:
         text = content.decode(encoding)

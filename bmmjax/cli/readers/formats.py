@@ -30,7 +30,10 @@ def _read_format(path: Path, wanted: Sequence[str], as_text: Sequence[str], read
         raise ValueError(
             f"{source} is an old .xls workbook, or has a password. Save it as plain .xlsx or CSV."
         )
-    return read_delimited(decode(content, source, reading), wanted, as_text, source, reading)
+    text = decode(content, source, reading)
+    if re.match(r".*\0[^\0\n]", text):
+        raise ValueError(f"{source} is not a text file, or needs --encoding. Save it as CSV in UTF-8.")
+    return read_delimited(text, wanted, as_text, source, reading)
 
 
 def _check_header(table: Table, wanted: Sequence[str]) -> None:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from bmmjax.cli.readers.tables import Column, Meaning, Table
 
 MISSING = r"(?i)|na|n/a|n\.a\.?|#n/a|<na>|nan|nat|null|none|missing|\\n|\.|[-–—]+|\?"
-LIMIT = r"(?:[<>]=?|[≤≥]) ?-?[\d.,]*\d"  # such as <0.5
+LIMIT = r"(?:[<>]=?|[≤≥]) ?(?:-?[\d.,]*\d|[A-Za-z]{2,4})"  # such as <0.5 or <LOD
 _BAND = rf"{LIMIT}|\d[\d.,]* ?(?:[-–+]|(?:-|–|to) ?\d[\d.,]*|(?:or|and) (?:more|over|less|fewer|under))"
 _SPACED_GROUPS = r"(?<=\d)[\s'’](?=\d{3}(?!\d))"
 _NEGATIVE = r"^(?:\(([\d.,]*\d)\)|([\d.,]*\d)-|–([\d.,]*\d))$"

@@ -34,6 +34,10 @@ def test_text_never_decides_the_separator(tmp_path, text, separator, quoting):
         ('"";"dat"', '"{i}";{comma}', ["dat"]),  # write.csv2
         ('"dat"', '"{i}" {x}', ["dat"]),  # write.table
         ('"a" "b"', '"{i}" {x} {x}', ["a", "b"]),
+        ('"a" "b"', '"{i}" {comma} {comma}', ["a", "b"]),  # with dec=","
+        ('"dat"', '"{i}" {comma}', ["dat"]),
+        ("id,dat", "week {i},{x}", ["dat"]),
+        ('"length\n(mm)",id', "{x},{i}", ["length\n(mm)"]),  # a name that Excel wraps
         ("a\tb", "r{i}\t{x}\t{x}", ["a", "b"]),
         (",0,1", "{i},{x},{x}", ["0", "1"]),  # pandas, from an array
         ("id,2019,2020", "c{i},{x},{x}", ["2019", "2020"]),
@@ -80,6 +84,8 @@ def test_other_encodings_are_named(tmp_path):
     assert list(read(tmp_path, content, encoding="cp1251").features) == ["x", "рост"]
     with pytest.raises(ValueError, match="line 1 cannot be decoded"):
         read(tmp_path, content, encoding="utf-8")
+    with pytest.raises(ValueError, match=r"not a text file.*--encoding"):
+        read(tmp_path, "x,z\n1.5,2\n3,4\n".encode("utf-32"))
     with pytest.raises(ValueError, match="--encoding is 'russian'"):
         read(tmp_path, content, encoding="russian")
 

@@ -51,6 +51,7 @@ def test_ids_are_left_out_unless_they_are_named(tmp_path):
         ("1,2\n3,4\n", "Add a header"),
         ("a,1,2\nb,3,4\n", "Add a header"),
         ("x,y\n" + "<0.5,1\n" * 9 + "0.7,2\n1.3,3\n", "line 2, x is '<0.5'.*limit"),
+        ("x,y\n" + "<LOD,1\n" * 9 + "0.7,2\n1.3,3\n", "line 2, x is '<LOD'.*limit"),
         ("x,y\n" + "<5,1\n<5,1\n7,2\n31,3\n" * 3, "line 2, x is '<5'"),
         ("x,y\n" + "ND,1\n" * 9 + "0.7,2\n1.3,3\n2.4,3\n", "line 2, x is 'ND'.*--categorical"),
         ("g,x\na,1\nb,2.5\nTotal,3.5\n", "line 4.*totals"),
@@ -72,12 +73,17 @@ def test_shuffled_and_thinned_row_numbers_and_padded_codes_are_ids(tmp_path):
     assert ids_of(tmp_path, "case,shuffled,zip,x\n" + "".join(rows)) == ["case", "shuffled", "zip"]
 
 
+def test_long_numbers_that_round_to_one_float_are_ids(tmp_path):
+    rows = [f"{i * i % 7},{10**18 + 20 * i}\n" for i in range(30)]
+    assert ids_of(tmp_path, "x,account\n" + "".join(rows)) == ["account"]
+
+
 def test_genotypes_keep_their_case(tmp_path):
     assert read(tmp_path, "g,x\nAA,1\nAA,2\nAa,3\nAA,5\n").features.g.tolist() == ["AA", "AA", "Aa", "AA"]
 
 
 @pytest.mark.parametrize("name", ["patient", "key"])
-@pytest.mark.parametrize("row_names", ["", "Unnamed: 0", "X"])
+@pytest.mark.parametrize("row_names", ["", "Unnamed: 0", "X", "...1", "V1", "Unnamed: 0.1"])
 def test_ids_behind_row_names(tmp_path, row_names, name):
     rows = [f"{i + 1},{1000 + i * i},{i * i % 7}\n" for i in range(30)]
     assert list(read(tmp_path, f"{row_names},{name},x\n" + "".join(rows)).features) == ["x"]

@@ -83,6 +83,8 @@ def test_stored_dates(tmp_path, name):
         (("98", "99", "00"), "one order as numbers"),
         (("31/12/67", "31/12/70"), "century"),
         (("before", "after"), "--time-order"),
+        (("FY99", "FY00", "FY01"), "--time-order"),
+        (("W51", "W52", "W01"), "--time-order"),
         (("10:30", "11:30"), "line 2"),
         (("1", "NA"), "line 3, time is missing"),
         (("1", ""), "line 3, time is empty"),
@@ -106,6 +108,7 @@ def test_what_cannot_be_ordered_is_refused(tmp_path, values, message):
         ("2023-W52", "2024-W01", "2024-W10"),
         ("Q4 23", "Q1 24"),
         ("T1", "T2", "T10"),
+        ("W01", "W04", "W26", "W52"),
         ("wave-1", "wave-2", "wave-10"),
         ("D-7", "D0", "D14"),
         ("6h", "24h", "120h"),
@@ -137,3 +140,7 @@ def test_a_date_beside_the_wave_is_not_a_feature(tmp_path):
 def test_numbered_waves_keep_their_names_in_python():
     times = waves.read_times(pd.Series(["T10", "T2", "T1", "T2"]))
     assert times.sort_values().tolist() == ["T1", "T2", "T2", "T10"]
+
+
+def test_months_as_text_are_not_decimals_in_python():
+    assert waves.read_times(pd.Series(["11.2023", "12.2023", "1.2024"])).is_monotonic_increasing
