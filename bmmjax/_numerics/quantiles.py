@@ -26,7 +26,7 @@ def student_cdf(score: NDArray, df: NDArray, exact: NDArray) -> tuple[NDArray, N
 
 
 class _Mixtures(NamedTuple):
-    """The terms of one mixture after those of another. Only `counts` has one entry a mixture."""
+    """The components of one mixture after those of another. Only `counts` has one entry per mixture."""
 
     weights: NDArray
     location: NDArray
@@ -46,11 +46,12 @@ class _Mixtures(NamedTuple):
 def student_mixture_quantiles(
     log_weights: NDArray, location: NDArray, scale: NDArray, df: NDArray, levels: list[float]
 ) -> NDArray:
-    """(levels, mixtures), from arrays of (terms, mixtures). The weights need not add up to 1."""
+    """(levels, mixtures), from arrays of (components, mixtures). The weights need not add up to 1."""
     relative = log_weights - log_weights.max(axis=0)
     negligible = _TOLERANCE * np.min([*levels, *np.subtract(1, levels), 1]) / (4 * len(relative))
-    mixture, term = np.nonzero((relative > np.log(negligible)).T)
-    logs, *student = (part.take(term * part.shape[1] + mixture) for part in (relative, location, scale, df))
+    mixture, component = np.nonzero((relative > np.log(negligible)).T)
+    kept = component * relative.shape[1] + mixture
+    logs, *student = (part.take(kept) for part in (relative, location, scale, df))
     weights = np.exp(logs)
     weights /= np.bincount(mixture, weights)[mixture]
     exact = weights * SERIES_ERROR > negligible * (student[2] ** 2) ** 3

@@ -15,7 +15,7 @@ class Estimate(NamedTuple):
 
     labels: NDArray
     probabilities: NDArray  # (subjects, clusters)
-    shares: NDArray  # (kept draws, K, clusters): how each component's visits are spread over the clusters
+    shares: NDArray  # (kept draws, K, clusters): how each component's visits are shared among the clusters
 
 
 def normalise(weights: NDArray) -> NDArray:

@@ -35,7 +35,7 @@ def flows(before: NDArray, after: NDArray, counted: NDArray) -> NDArray:
 def _lasting_flows(labels: NDArray, known: NDArray) -> NDArray:
     """`flows` between two times, without the clusters that hardly have subjects at both."""
     table = flows(labels[0], labels[1], known[0] & known[1])
-    sizes = [np.bincount(own, counted) for own, counted in zip(labels, known, strict=True)]
+    sizes = [np.bincount(*time) for time in zip(labels, known, strict=True)]
     leaves, arrives = (table.sum(axis=1 - i) >= _FEWEST_CONTINUING * sizes[i] for i in (0, 1))
     return table * leaves[:, None] * arrives
 
@@ -63,16 +63,16 @@ def name_clusters(labels: NDArray, known: NDArray) -> list[NDArray]:
     names, fresh = [np.arange(labels[0].max() + 1)], itertools.count(labels[0].max() + 1)
     ended: dict[int, tuple[NDArray, NDArray]] = {}
     for t in range(1, len(labels)):
-        own = np.full(labels[t].max() + 1, -1)
+        current = np.full(labels[t].max() + 1, -1)
         for earlier, later in _persisting(labels[t - 1 : t + 1], known[t - 1 : t + 1]):
-            own[later] = names[-1][earlier]
-        for label in np.flatnonzero(own < 0):
+            current[later] = names[-1][earlier]
+        for label in np.flatnonzero(current < 0):
             name = _returning(labels[t] == label, known[t], ended)
-            own[label] = next(fresh) if name is None else name
-            ended.pop(own[label], None)
-        for label in np.flatnonzero(~np.isin(names[-1], own)):
+            current[label] = next(fresh) if name is None else name
+            ended.pop(current[label], None)
+        for label in np.flatnonzero(~np.isin(names[-1], current)):
             ended[names[-1][label]] = labels[t - 1] == label, known[t - 1]
-        names.append(own)
+        names.append(current)
     return names
 
 
@@ -90,7 +90,7 @@ def events(labels: NDArray, known: NDArray) -> Iterator[Event]:
         splits = [Event(t, "split", (one,), several, n) for one, several, n in _branchings(table)]
         merges = [Event(t, "merge", several, (one,), n) for one, several, n in _branchings(table.T)]
         yield from splits + merges
-        before, after = (set(np.unique(own).tolist()) for own in labels[t - 1 : t + 1])
+        before, after = (set(np.unique(names).tolist()) for names in labels[t - 1 : t + 1])
         for name in sorted(after.difference(before, *(event.after for event in splits))):
             yield Event(t, "birth", (), (name,), int(known[t, labels[t] == name].sum()))
         for name in sorted(before.difference(after, *(event.before for event in merges))):

@@ -15,16 +15,19 @@ from bmmjax.mixtures.kernels.base import Arrays, Block, Kernel
 from bmmjax.mixtures.models import kernel_for, observe_rows, record_parameters, sample_kernel
 
 
+def refuse_given_values(kernel: Kernel) -> None:
+    if kernel.n_given:
+        name = type(kernel).__name__
+        raise ValueError(f"{name} takes given values, which a panel lacks. Use another kernel.")
+
+
 def panel_kernel(x: ArrayLike, kernel: Kernel) -> Kernel:
     """Check the shape of x, and make the kernel ready for its missing values."""
     if np.ndim(x) != 3 or np.shape(x)[2] != kernel.width:
         raise ValueError(
             f"x has shape {np.shape(x)}, but the kernel expects (subjects, times, {kernel.width})."
         )
-    if kernel.n_given:
-        raise ValueError(
-            f"{type(kernel).__name__} takes given values, which a panel lacks. Use another kernel."
-        )
+    refuse_given_values(kernel)
     if isinstance(x, jax.core.Tracer):
         return kernel_for(x[0], kernel)
     return kernel.for_data(visits_made(np.asarray(x)))
@@ -70,9 +73,9 @@ def telescopic_model(
 
     Each time has `n_components` separate atoms, under one set of the kernel's hyperparameters. Given x,
     the forward algorithm sums the paths out, so that NUTS and SVI run, and the site `log_likelihood` has one
-    entry per subject. With `x=None` the model draws the
-    sites `labels` and `x`. The deterministic sites are those of `mixtures.mixture_model`, with a first
-    axis of times on all but the hyperparameters. `log_weights` is ln π, as (times, K, K).
+    entry per subject. With `x=None` the model draws the sites `labels` and `x`. The deterministic sites are
+    those of `mixtures.mixture_model`, with a first axis of times on all but the hyperparameters.
+    `log_weights` is ln π, as (times, K, K).
 
     Args:
         x: (subjects, times, columns), with NaN for what is missing. The priors suit standardised numbers.

@@ -9,6 +9,7 @@ from bmmjax import mixtures
 from bmmjax._runtime.options import choice
 from bmmjax._tables.encoding import Encoding
 from bmmjax.dynamic.gibbs import PanelSampler
+from bmmjax.dynamic.model import refuse_given_values
 from bmmjax.mixtures.chains import Plan
 from bmmjax.mixtures.options import check_draws_fit, make_kernel, plan_with_defaults
 
@@ -21,10 +22,7 @@ def make_panel_kernel(name: Any, tails: Any, encoding: Encoding) -> mixtures.Ker
             raise ValueError(
                 "tails is given beside a kernel object. Choose the tails with the kernel instead."
             )
-        if name.n_given:
-            raise ValueError(
-                f"{type(name).__name__} takes given values, which a panel lacks. Use another kernel."
-            )
+        refuse_given_values(name)
         return name
     name = choice(name, "kernel", ("auto", "full", "diagonal"))
     if isinstance(tails, str):

@@ -13,7 +13,7 @@ from bmmjax.dynamic import lineage
 from bmmjax.mixtures.sampled_estimator import SampledEstimator
 from bmmjax.partitions.agreement import paired_adjusted_rand
 
-_DRAWS_A_MATRIX = 50
+_DRAWS_PER_MATRIX = 50
 
 
 class PanelResults(SampledEstimator):
@@ -29,9 +29,7 @@ class PanelResults(SampledEstimator):
         check_is_fitted(self)
         times = self.labels_.columns
         if time not in times:  # as it was given to `fit`, or as it prints
-            time = next(
-                (own for own in times if str(time) in (str(own), str(own).removesuffix(" 00:00:00"))), time
-            )
+            time = next((t for t in times if str(time) in (str(t), str(t).removesuffix(" 00:00:00"))), time)
         positions = np.arange(len(times))[times.get_loc(time)] if time in times else []
         if np.size(positions) != 1:
             raise ValueError(f"{time!r} is not one of the times, which run from {times[0]} to {times[-1]}.")
@@ -46,8 +44,8 @@ class PanelResults(SampledEstimator):
 
     def _probability_table(self, probabilities: list[NDArray], subjects: pd.Index) -> pd.DataFrame:
         table = np.zeros((len(subjects), len(self._names), max(map(max, self._names)) + 1))
-        for t, (names, own) in enumerate(zip(self._names, probabilities, strict=True)):
-            table[:, t, names] = own
+        for t, (names, at_time) in enumerate(zip(self._names, probabilities, strict=True)):
+            table[:, t, names] = at_time
         index = pd.MultiIndex.from_product([subjects, self.labels_.columns])
         return pd.DataFrame(table.reshape(len(index), -1), index).rename_axis(columns="cluster")
 
@@ -59,13 +57,9 @@ class PanelResults(SampledEstimator):
     @property
     def uncertainty_(self) -> pd.DataFrame:
         check_is_fitted(self)
-        own = [
-            table[labels[:, None] == names]
-            for table, labels, names in zip(
-                self._probabilities, self.labels_.to_numpy().T, self._names, strict=True
-            )
-        ]
-        return pd.DataFrame(1 - np.transpose(own), self.labels_.index, self.labels_.columns)
+        times = zip(self._probabilities, self.labels_.to_numpy().T, self._names, strict=True)
+        certainty = [table[labels[:, None] == names] for table, labels, names in times]
+        return pd.DataFrame(1 - np.transpose(certainty), self.labels_.index, self.labels_.columns)
 
     @property
     def n_clusters_(self) -> pd.Series:
@@ -158,7 +152,7 @@ class PanelResults(SampledEstimator):
 
     def adjusted_rand_matrix(self) -> pd.DataFrame:
         """The posterior mean of the index between every two times, from about 50 draws."""
-        step, table = max(1, len(self.label_draws_) // _DRAWS_A_MATRIX), np.eye(len(self._names))
+        step, table = max(1, len(self.label_draws_) // _DRAWS_PER_MATRIX), np.eye(len(self._names))
         for first, last in itertools.combinations(range(len(table)), 2):
             table[first, last] = table[last, first] = self._agreement(first, last, step).mean()
         return pd.DataFrame(table, self.labels_.columns, self.labels_.columns)

@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from bmmjax._runtime.options import choice
+
 
 class Loss(NamedTuple):
     of_size: Callable[[NDArray], NDArray]  # f
@@ -32,6 +34,4 @@ _LOSSES = {
 
 
 def read_loss(loss: str) -> Loss:
-    if not isinstance(loss, str) or loss not in _LOSSES:
-        raise ValueError(f"loss is {loss!r}, but must be 'vi' (variation of information) or 'binder'.")
-    return _LOSSES[loss]
+    return _LOSSES[choice(loss, "loss", tuple(_LOSSES))]

@@ -12,7 +12,6 @@ from bmmjax.cli.readers.tables import Column, Meaning, Table
 
 # Words such as "none" are answers more often than gaps.
 MISSING_CATEGORY = r"|NA|N/A|n/a|#N/A|<NA>|NaN|nan|NULL|\\N|\?"
-TRUTHS = {"true": 1.0, "false": 0.0}
 _VALUES_LISTED = 4
 
 
@@ -88,10 +87,8 @@ def read_labels(table: Table, name: str, allow_na: bool = True) -> pd.Series:
 def note_categories(table: Table, name: str, values: pd.Series) -> pd.Series:
     """Record for the report that a column was read as these categories, and return them."""
     levels, n_missing = values.dropna().unique()[: MAX_LEVELS + 1], values.isna().sum()
-    details = [list_values(sorted(levels, key=str))] * bool(len(levels)) + [f"{n_missing:,} missing"] * bool(
-        n_missing
-    )
-    table.meanings[table.field(name)] = Meaning("categories", "; ".join(details))
+    details = [list_values(sorted(levels, key=str)), f"{n_missing:,} missing" if n_missing else ""]
+    table.meanings[table.field(name)] = Meaning("categories", "; ".join(filter(None, details)))
     return values
 
 
@@ -100,7 +97,7 @@ def read_categories(table: Table, name: str) -> pd.Series:
     column = table.column(name)
     texts = normalised(column.distinct)
     texts = texts.mask(texts.str.fullmatch(MISSING_CATEGORY))
-    if texts.dropna().str.lower().isin(TRUTHS).all():
+    if texts.dropna().str.lower().isin(["true", "false"]).all():
         texts = texts.map(str.lower, na_action="ignore")
     elif len(texts) <= MAX_LEVELS:
         _check_spellings(table, _sorted_labels(column._replace(distinct=texts.fillna(""))))

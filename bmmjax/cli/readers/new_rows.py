@@ -1,7 +1,6 @@
 """New rows for a fitted model, under the model's names and levels."""
 
 import itertools
-import re
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,20 +10,13 @@ import numpy as np
 import pandas as pd
 
 from bmmjax._tables.encoding import Encoding
+from bmmjax._tables.row_labels import find_labels
 from bmmjax.cli.readers import labels, numbers
 from bmmjax.cli.readers.feature_tables import ID_NAME, FeatureTable, other_fields
 from bmmjax.cli.readers.files import Reading
 from bmmjax.cli.readers.formats import read_table
 from bmmjax.cli.readers.summary_rows import refuse_summaries
 from bmmjax.cli.readers.tables import Table, as_text
-
-
-def _as_number(text: str) -> float | None:
-    """1, 1.0, 1,0 and TRUE are the same number, but 001 is a code."""
-    loose = labels.loosely(text)
-    if re.fullmatch(r"[+-]?(?!0\d|\d{16})\d+([.,]\d+)?(e[+-]?\d+)?", loose):
-        return float(loose.replace(",", "."))
-    return labels.TRUTHS.get(loose)
 
 
 def match_levels(texts: pd.Series, levels: Sequence[Any]) -> pd.Series:
@@ -36,11 +28,11 @@ def match_levels(texts: pd.Series, levels: Sequence[Any]) -> pd.Series:
     keys = pd.Index([labels.loosely(text) for text in exact], dtype=object)
     is_clear = ~keys.duplicated(keep=False) & (keys.str.len() > 2)
     loose = dict(itertools.compress(zip(keys, exact.values(), strict=True), is_clear))
-    by_value = {_as_number(text): level for text, level in exact.items() if not isinstance(level, str)}
-    by_value.pop(None, None)
+    distinct, values = texts.dropna().unique(), [level for level in levels if not isinstance(level, str)]
+    by_value = find_labels(values, [text.replace(",", ".") for text in distinct])
     known = {
-        text: exact.get(text, loose.get(labels.loosely(text), by_value.get(_as_number(text), text)))
-        for text in texts.dropna().unique()
+        text: exact.get(text, loose.get(labels.loosely(text), text if position < 0 else values[position]))
+        for text, position in zip(distinct, by_value, strict=True)
     }
     return pd.Series([known.get(text, np.nan) for text in texts], dtype=object, name=texts.name)
 
