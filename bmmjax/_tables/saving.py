@@ -1,6 +1,6 @@
 """What a saved model stores of its table: how the columns are encoded, and the clusters' sums."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -8,30 +8,24 @@ from bmmjax._tables.cluster_sums import ClusterSums
 from bmmjax._tables.encoding import Encoding
 
 
-def write_encoding(encoding: Encoding) -> dict[str, Any]:
-    return {
-        "columns": encoding.columns,
-        "matched_by_name": encoding.by_name,
-        "numeric": encoding.numeric,
-        "centre": encoding.centre,
-        "scale": encoding.scale,
-        "rounding_variance": encoding.rounding_variance,
-        "levels": encoding.levels,
-        "constants": encoding.constants,
-    }
+class Section(NamedTuple):
+    """A named tuple that is stored field by field. `names` are the stored names, in the fields' order."""
+
+    kind: Any
+    names: str
+
+    def write(self, value: tuple[Any, ...]) -> dict[str, Any]:
+        return dict(zip(self.names.split(), value, strict=True))
+
+    def read(self, state: dict[str, Any]) -> Any:
+        return self.kind(*(state[name] for name in self.names.split()))
 
 
-def read_encoding(state: dict[str, Any]) -> Encoding:
-    return Encoding(
-        columns=state["columns"],
-        by_name=state["matched_by_name"],
-        numeric=state["numeric"],
-        centre=state["centre"],
-        scale=state["scale"],
-        rounding_variance=state["rounding_variance"],
-        levels=state["levels"],
-        constants=state["constants"],
-    )
+_ENCODING = Section(
+    Encoding, "columns matched_by_name numeric centre scale rounding_variance levels constants"
+)
+write_encoding, read_encoding = _ENCODING.write, _ENCODING.read
+SUMS = Section(ClusterSums, "sizes counts means squares levels")
 
 
 def _are_two_numbers(levels: pd.Index) -> bool:
@@ -47,17 +41,3 @@ def encoding_from_format_1(old: dict[str, Any]) -> dict[str, Any]:
     }
     renamed = {"matched_by_name": old["by_name"], "rounding_variance": old["cell_variance"]}
     return unchanged | renamed | {"levels": levels}
-
-
-def write_sums(sums: ClusterSums) -> dict[str, Any]:
-    return {
-        "sizes": sums.sizes,
-        "counts": sums.counts,
-        "means": sums.means,
-        "squares": sums.squares,
-        "levels": sums.levels,
-    }
-
-
-def read_sums(state: dict[str, Any]) -> ClusterSums:
-    return ClusterSums(state["sizes"], state["counts"], state["means"], state["squares"], state["levels"])

@@ -34,6 +34,7 @@ from bmmjax.classifier.training import (
     without_copies,
 )
 from bmmjax.mixtures.options import MAX_COMPONENTS
+from bmmjax.partitions.agreement import cross_tables
 
 _PAPER = {"concentration": 0.1, "variance": 0.1}
 _SCHEDULES = {"pool": Schedule(40, 6), "mixture": Schedule(100, 12), "paper": Schedule(500, 50)}
@@ -157,15 +158,15 @@ class DPMixtureClassifier(ClassifierMixin, TableEstimator):
     def _headline(self) -> str:
         return f"{counted(len(self._components), 'row')}, leave-one-out accuracy {self.loo_accuracy_:.3f}"
 
+    def _label_left_out(self, rows: NDArray, probabilities: NDArray, confusion: NDArray) -> None:
+        classes = pd.Index(self.classes_)
+        self.loo_probabilities_ = pd.DataFrame(probabilities, pd.Index(rows, name="row"), classes)
+        self.loo_confusion_ = pd.DataFrame(confusion, classes.rename("true"), classes.rename("predicted"))
+
     def _record_left_out(self, log_probabilities: NDArray, rows: NDArray, y: NDArray) -> None:
-        self.loo_probabilities_ = pd.DataFrame(
-            np.exp(log_probabilities), pd.Index(rows, name="row"), self.classes_
-        )
-        predicted, classes = log_probabilities.argmax(axis=1), pd.Index(self.classes_)
-        counts = np.bincount(y * len(classes) + predicted, minlength=len(classes) ** 2)
-        self.loo_confusion_ = pd.DataFrame(
-            counts.reshape(len(classes), -1), classes.rename("true"), classes.rename("predicted")
-        )
+        predicted, n_classes = log_probabilities.argmax(axis=1), len(self.classes_)
+        (confusion,) = cross_tables(y[None], predicted[None], (n_classes, n_classes))
+        self._label_left_out(rows, np.exp(log_probabilities), confusion)
         weights = sample_weights(y, self._sizes().sum(axis=1))
         self.loo_accuracy_ = float(np.average(predicted == y, weights=weights))
         self.loo_log_loss_ = float(-np.average(log_probabilities[np.arange(len(y)), y], weights=weights))

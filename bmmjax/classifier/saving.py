@@ -2,11 +2,9 @@
 
 from typing import Any
 
-import pandas as pd
-
 from bmmjax._persistence.models import State, Storage, check_size
-from bmmjax._tables import saving as tables
 from bmmjax._tables.encoding import Encoding
+from bmmjax._tables.saving import SUMS, Section, encoding_from_format_1, read_encoding, write_encoding
 from bmmjax.classifier.class_mixtures import ClassMixtures
 from bmmjax.classifier.column_mixtures import ColumnMixtures
 from bmmjax.classifier.density import Density
@@ -17,19 +15,11 @@ from bmmjax.classifier.pool import Pool
 from bmmjax.classifier.scales import Ranks
 from bmmjax.mixtures import saving as shared
 
-# The sections that are stored field by field. Each lists its stored names in the order of the fields.
-_RANKS = ("starts", "values", "ranks", "scores", "variances")
-_RAMPS = ("column", "slope", "step", "height", "mean", "variance")
-_COLUMNS = ("gaps", "strength", "counts")
-_POOL = ("weights", "offsets", "log_shares", "least_observed")
-
-
-def _section(names: tuple[str, ...], fields: tuple[Any, ...]) -> State:
-    return dict(zip(names, fields, strict=True))
-
-
-def _fields(names: tuple[str, ...], section: State) -> list[Any]:
-    return [section[name] for name in names]
+_RANKS = Section(Ranks, "starts values ranks scores variances")
+_RAMPS = Section(Ramps, "column slope step height mean variance")
+_LOCAL = Section(LocalMixture, "ramps log_weights ranks classes class_sizes")
+_COLUMNS = Section(ColumnMixtures, "gaps strength counts")
+_POOL = Section(Pool, "weights offsets log_shares least_observed")
 
 
 def _write_mixtures(mixtures: ClassMixtures) -> State:
@@ -49,45 +39,36 @@ def _read_mixtures(state: State, encoding: Encoding, n_classes: int) -> ClassMix
 
 
 def _write_members(members: Members) -> State:
-    local = members.local
     return {
-        "ranks": _section(_RANKS, members.ranks),
+        "ranks": _RANKS.write(members.ranks),
         "normal": _write_mixtures(members.smooth),
-        "local": {
-            "ramps": _section(_RAMPS, local.ramps),
-            "log_weights": local.log_weights,
-            "ranks": local.ranks,
-            "classes": local.classes,
-            "class_sizes": local.class_sizes,
-        },
-        "columns": _section(_COLUMNS, members.columns),
-        "pool": _section(_POOL, members.pool),
+        "local": _LOCAL.write(members.local) | {"ramps": _RAMPS.write(members.local.ramps)},
+        "columns": _COLUMNS.write(members.columns),
+        "pool": _POOL.write(members.pool),
     }
 
 
 def _read_members(state: State, encoding: Encoding, n_classes: int) -> Members:
-    local = state["local"]
-    ramps = Ramps(*_fields(_RAMPS, local["ramps"]))
     return Members(
-        Ranks(*_fields(_RANKS, state["ranks"])),
+        _RANKS.read(state["ranks"]),
         _read_mixtures(state["normal"], encoding, n_classes),
-        LocalMixture(ramps, local["log_weights"], local["ranks"], local["classes"], local["class_sizes"]),
-        ColumnMixtures(*_fields(_COLUMNS, state["columns"])),
-        Pool(*_fields(_POOL, state["pool"])),
+        _LOCAL.read(state["local"])._replace(ramps=_RAMPS.read(state["local"]["ramps"])),
+        _COLUMNS.read(state["columns"]),
+        _POOL.read(state["pool"]),
     )
 
 
 def _write(model: DPMixtureClassifier) -> State:
     log_shares, density, members = model._classifier
     state = {
-        "encoding": tables.write_encoding(model._encoding),
+        "encoding": write_encoding(model._encoding),
         "seed": model._seed,
         "n_sweeps": model.n_iter_,
         "classes": model.classes_,
         "class_prior": model.class_prior_,
         "log_class_shares": log_shares,
         "row_components": model._components,
-        "component_sums": tables.write_sums(model._sums),
+        "component_sums": SUMS.write(model._sums),
         "leave_one_out": {
             "rows": model.loo_probabilities_.index.to_numpy(),
             "probabilities": model.loo_probabilities_.to_numpy(),
@@ -103,17 +84,8 @@ def _write(model: DPMixtureClassifier) -> State:
     return state
 
 
-def _read_leave_one_out(model: DPMixtureClassifier, state: State) -> None:
-    rows, classes = pd.Index(state["rows"], name="row"), pd.Index(model.classes_)
-    model.loo_probabilities_ = pd.DataFrame(state["probabilities"], rows, classes)
-    model.loo_confusion_ = pd.DataFrame(
-        state["confusion"], classes.rename("true"), classes.rename("predicted")
-    )
-    model.loo_accuracy_, model.loo_log_loss_ = state["accuracy"], state["log_loss"]
-
-
 def _read(state: State, options: dict[str, Any]) -> DPMixtureClassifier:
-    model, encoding = DPMixtureClassifier(**options), tables.read_encoding(state["encoding"])
+    model, encoding = DPMixtureClassifier(**options), read_encoding(state["encoding"])
     n_classes, density, members = len(state["classes"]), None, None
     if "density" in state:
         mixtures = _read_mixtures(state["density"], encoding, n_classes)
@@ -125,11 +97,13 @@ def _read(state: State, options: dict[str, Any]) -> DPMixtureClassifier:
     model._record_columns(encoding.columns)
     model.classes_, model.class_prior_ = state["classes"], state["class_prior"]
     model.n_components_ = 1 if density is None else density.mixtures.mass.shape[2]
-    model._components, model._sums = state["row_components"], tables.read_sums(state["component_sums"])
+    model._components, model._sums = state["row_components"], SUMS.read(state["component_sums"])
     check_size("the components", n_classes * model.n_components_, len(model._sums.sizes))
     if model._components.max() >= len(model._sums.sizes):
         raise ValueError("it puts a row in a component that it does not have")
-    _read_leave_one_out(model, state["leave_one_out"])
+    left_out = state["leave_one_out"]
+    model._label_left_out(left_out["rows"], left_out["probabilities"], left_out["confusion"])
+    model.loo_accuracy_, model.loo_log_loss_ = left_out["accuracy"], left_out["log_loss"]
     return model
 
 
@@ -140,7 +114,7 @@ def _mixtures_from_format_1(old: dict[str, Any]) -> State:
 
 def _from_format_1(old: dict[str, Any]) -> State:
     state = {
-        "encoding": tables.encoding_from_format_1(old["_encoding"]),
+        "encoding": encoding_from_format_1(old["_encoding"]),
         "seed": old["_seed"],
         "n_sweeps": old["n_iter_"],
         "classes": old["classes_"],
@@ -157,9 +131,8 @@ def _from_format_1(old: dict[str, Any]) -> State:
         },
     }
     if density := old["_classifier"]["density"]:
-        state["density"] = _mixtures_from_format_1(density["mixtures"]) | {
-            "class_scales": density["standards"]
-        }
+        mixtures = _mixtures_from_format_1(density["mixtures"])
+        state["density"] = mixtures | {"class_scales": density["standards"]}
     if members := old["_classifier"]["members"]:
         unchanged = {name: members[name] for name in ("ranks", "local", "columns", "pool")}
         state["members"] = unchanged | {"normal": _mixtures_from_format_1(members["smooth"])}

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bmmjax._persistence.models import State, Storage
-from bmmjax._tables.saving import encoding_from_format_1, read_encoding, write_encoding
+from bmmjax._tables.saving import Section, encoding_from_format_1, read_encoding, write_encoding
 from bmmjax.dynamic.estimator import DynamicClustering
 from bmmjax.dynamic.gibbs import PanelSampler
 from bmmjax.dynamic.inputs import Layout, PanelEncoding
@@ -14,16 +14,13 @@ from bmmjax.dynamic.predictive import HiddenMarkovDraws
 from bmmjax.dynamic.prior import Telescopic
 from bmmjax.mixtures import saving as shared
 
+_LAYOUT = Section(Layout, "subject time period repeats")
+
 
 def _write(model: DynamicClustering) -> State:
-    layout, chains = model._layout, model._markov_draws
+    chains = model._markov_draws
     return {
-        "layout": {
-            "subject": layout.subject,
-            "time": layout.time,
-            "period": layout.period,
-            "repeats": layout.repeats,
-        },
+        "layout": _LAYOUT.write(model._layout),
         "left_out": model.left_out_,
         "encoding": write_encoding(model._encoding.columns),
         "time_centres": model._encoding.centres,
@@ -51,8 +48,7 @@ def _read(state: State, options: dict[str, Any]) -> DynamicClustering:
     if max(numbers.max(), state["labels"].max()) >= len(numbers):  # tables get a column per number
         raise ValueError(f"it states a cluster number that its {len(numbers):,} clusters cannot have")
     model, columns = DynamicClustering(**options), read_encoding(state["encoding"])
-    layout, drawn = state["layout"], state["prediction_draws"]
-    model._layout = Layout(layout["subject"], layout["time"], layout["period"], layout["repeats"])
+    model._layout, drawn = _LAYOUT.read(state["layout"]), state["prediction_draws"]
     model._encoding, model.left_out_ = PanelEncoding(columns, state["time_centres"]), state["left_out"]
     model._record_columns(columns.columns)
     model.blur_, model.tail_df_ = pd.Series(state["blur"], columns.numeric), state["tail_df"]
