@@ -94,9 +94,11 @@ def _text_holds_numbers(column: pd.Series) -> bool:
     texts = pd.Series(distinct, dtype=object)
     numbers, is_odd = _parse_numbers(texts)
     is_number = np.isfinite(numbers)
-    if texts[is_number].str.fullmatch(r"0\d+").any():
+    # Codes are padded to one width, which numbers are not.
+    if texts[is_number].str.fullmatch(r"0\d+").any() and texts[is_number].str.len().nunique() == 1:
         return False
-    are_measurements = is_number.sum() > max(_MOST_CODES, is_odd.sum())
+    has_limits = texts[is_odd].str.match("[<>≤≥]").any() and (numbers[is_number] % 1).any()  # such as <0.5
+    are_measurements = has_limits or is_number.sum() > max(_MOST_CODES, is_odd.sum())
     if not are_measurements and texts[is_odd].str.fullmatch(r"\d+ ?(\+|[-–] ?\d*)").all():
         return False
     is_odd_row, n_numbers = is_odd[codes] & (codes >= 0), is_number[codes[codes >= 0]].sum()

@@ -94,6 +94,8 @@ def test_labels_match_by_meaning_but_different_ones_stay_apart(known, values, po
         ([*map(str, AGES[:7]), "?", *map(str, AGES[7:])], r"row 7, column 'x' is '\?'"),
         (["0", "1"] * 10 + ["n/a"], "row 20, column 'x' is 'n/a'"),
         (["<0.5"] * 100 + [*map(str, AGES / 10)], "row 0, column 'x' is '<0.5'"),
+        (["<0.5"] * 30 + ["0.7", "1.3"], "row 0, column 'x' is '<0.5'"),
+        (["?", "05", *map(str, range(95, 115))], r"row 0, column 'x' is '\?'"),
         ([1.5, 2.5, "3,5"], "row 2, column 'x' is '3,5'"),
     ],
 )

@@ -10,6 +10,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import adjusted_rand_score
 from with_arviz import loo
 
+import bmmjax
 from bmmjax import DynamicClustering
 from bmmjax.dynamic.waves import bin_times
 
@@ -218,7 +219,8 @@ def test_a_column_that_never_changes_is_left_out(frame, model):
 
 
 def test_impute_keeps_what_was_given(frame):
-    filled = fit(frame.assign(dose=5.0)).impute(frame[:1].assign(dose=10.0))
+    with pytest.warns(bmmjax.UnseenValueWarning, match="'dose' is 10"):
+        filled = fit(frame.assign(dose=5.0)).impute(frame[:1].assign(dose=10.0))
     assert sorted(filled.dose) == [5, 5, 5, 5, 10]
     assert frame.weight.iloc[0] in filled.weight.tolist()
 
