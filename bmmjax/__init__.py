@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from bmmjax.betabinom.many import compare_models as compare_models
     from bmmjax.betabinom.many import fit_many as fit_many
     from bmmjax.betabinom.mixture_fits import MixtureFits as MixtureFits
+    from bmmjax.betabinom.regression.estimator import BetaBinomialRegression as BetaBinomialRegression
+    from bmmjax.betabinom.regression.many import regress_many as regress_many
     from bmmjax.betabinom.scores.variants import score_variants as score_variants
     from bmmjax.betabinom.scores.words import score_words as score_words
     from bmmjax.classifier.estimator import DPMixtureClassifier as DPMixtureClassifier
@@ -30,6 +32,7 @@ __version__ = "0.1.0"
 _SUBPACKAGES = ("betabinom", "dynamic", "mixtures", "partitions", "plots")
 _HOMES = {
     "BetaBinomialMixture": "betabinom.estimator",
+    "BetaBinomialRegression": "betabinom.regression.estimator",
     "DPMixture": "mixtures.estimator",
     "DPMixtureClassifier": "classifier.estimator",
     "DPMixtureRegressor": "mixtures.regressor",
@@ -41,6 +44,7 @@ _HOMES = {
     "fit_many": "betabinom.many",
     "likelihood_ratio_test": "betabinom.inference.likelihood_ratio",
     "load": "_persistence.models",
+    "regress_many": "betabinom.regression.many",
     "save": "_persistence.models",
     "score_variants": "betabinom.scores.variants",
     "score_words": "betabinom.scores.words",

@@ -24,6 +24,7 @@ BRIEF = {"n_components": 4, "max_components": 4, "n_chains": 2, "n_sweeps": 24, 
 
 H, N = np.array([0, 1, 0, 2, 17, 19, 18, 16, 1, 15]), np.array([20, 18, 22, 20, 20, 21, 20, 19, 25, 20])
 DAYS = pd.Series(pd.to_datetime(["2024-01-31", "2024-02-29"] * 5), name="day")
+SIDES = pd.DataFrame({"h": H, "n": N, "side": list("aaabbbbbab")})
 
 
 def _table():
@@ -63,7 +64,16 @@ def _count_mixture():
 EXAMPLES = {
     "beta-binomial mixture": (
         _count_mixture,
-        lambda m: [m.predict_proba(H, N), m.shrink(H, N), m.score_samples(H, N), m.summary().iloc[:, :5]],
+        lambda m: [
+            m.predict_proba(H, N),
+            m.shrink(H, N, new=True),
+            m.score_samples(H, N),
+            m.summary().iloc[:, :5],
+        ],
+    ),
+    "beta-binomial regression": (
+        lambda: bmmjax.BetaBinomialRegression("side + log(n)").fit(SIDES),
+        lambda m: [m.predict(SIDES), m.score_samples(SIDES), m.coefficients_],
     ),
     "mixture fits": (
         lambda: bmmjax.fit_many(H, N, by=DAYS),

@@ -23,6 +23,7 @@ _MARK = "bmmjax model"
 # Each kind of model, and the folder whose saving.py stores it. A released kind keeps its name.
 KINDS = {
     "beta-binomial mixture": "betabinom",
+    "beta-binomial regression": "betabinom",
     "mixture fits": "betabinom",
     "dp mixture": "mixtures",
     "dp mixture regressor": "mixtures",

@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 from numpyro.distributions import constraints
 
 from bmmjax.betabinom.likelihood import Params, mixture_log_pmf
+from bmmjax.betabinom.pmf import logit_log_pmf
 
 
 class MixtureDistribution(dist.Distribution):
@@ -95,6 +96,60 @@ class MixtureDistribution(dist.Distribution):
     def variance(self) -> Array:
         n, mean, variance = self._moments()
         return n * (mean * (1 - mean) + (n - 1) * variance)
+
+
+class LogitBetaBinomial(dist.Distribution):
+    """One beta-binomial, by the logits of its mean and its overdispersion. It is finite at any logits.
+
+    >>> round(float(LogitBetaBinomial(0.0, -jnp.log(2.0), total_count=3).log_prob(2)), 4)  # uniform: ln(1/4)
+    -1.3863
+    """
+
+    arg_constraints: ClassVar[dict[str, Any]] = {
+        "logit_mean": constraints.real,
+        "logit_overdispersion": constraints.real,
+        "total_count": constraints.nonnegative_integer,
+    }
+
+    def __init__(
+        self,
+        logit_mean: ArrayLike,
+        logit_overdispersion: ArrayLike,
+        total_count: ArrayLike,
+        *,
+        validate_args: bool | None = None,
+    ) -> None:
+        parts = [jnp.asarray(part) for part in (logit_mean, logit_overdispersion, total_count)]
+        self.logit_mean, self.logit_overdispersion, self.total_count = parts
+        super().__init__(jnp.broadcast_shapes(*(part.shape for part in parts)), validate_args=validate_args)
+
+    @constraints.dependent_property(is_discrete=True, event_dim=0)
+    def support(self) -> Any:
+        return constraints.integer_interval(0, self.total_count)
+
+    def log_prob(self, value: ArrayLike) -> Array:
+        return logit_log_pmf(value, self.total_count, self.logit_mean, self.logit_overdispersion)
+
+    def _as_mixture(self) -> MixtureDistribution:
+        """With shapes that a float can hold, which no sample or moment could tell from the true ones."""
+        mean, size = (
+            self.logit_mean.clip(-45, 45)[..., None],
+            jnp.exp(-self.logit_overdispersion.clip(-30, 20))[..., None],
+        )
+        return MixtureDistribution(
+            jnp.ones(1), jax.nn.sigmoid(mean) * size, jax.nn.sigmoid(-mean) * size, self.total_count
+        )
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+        return self._as_mixture().sample(key, sample_shape)
+
+    @property
+    def mean(self) -> Array:
+        return self._as_mixture().mean
+
+    @property
+    def variance(self) -> Array:
+        return self._as_mixture().variance
 
 
 def mixture_model(

@@ -45,7 +45,10 @@ def one_series(h: Any, n: Any, sample_weight: Any = None) -> Listed:
     return Listed(merge(np.broadcast_to(0, len(h)), h, n, weight, 1))
 
 
-def _long_table(h: Any, n: Any, sample_weight: Any, by: Any) -> NamedSeries:
+def _long_table(
+    h: Any, n: Any, sample_weight: Any, by: Any
+) -> tuple[NDArray, NDArray, NDArray, Any, pd.Index]:
+    """Each row's series, successes, trials and weight, and the names of the series."""
     place = row_namer(h)
     check_same_order(h, by, ("h", "by"))
     h, n, weight = checks.check_series(h, n, sample_weight)
@@ -54,8 +57,7 @@ def _long_table(h: Any, n: Any, sample_weight: Any, by: Any) -> NamedSeries:
     series, labels = pd.factorize(pd.Series(by))
     if (series < 0).any():
         raise ValueError(f"{place(series.argmin())}, by is missing. Give the row a label, or drop it.")
-    names = pd.Index(np.asarray(labels), name=getattr(by, "name", None) or "series")
-    return NamedSeries(Listed(merge(series, h, n, weight, len(names))), names)
+    return series, h, n, weight, pd.Index(np.asarray(labels), name=getattr(by, "name", None) or "series")
 
 
 def as_matrix(values: Any, name: str, transpose: bool = False) -> Any:
@@ -123,7 +125,7 @@ def _shape(values: Any, name: str) -> tuple[int, ...]:
     return values.shape if hasattr(values, "shape") else checks.as_numbers(values, name).shape
 
 
-def _matrix_series(h: Any, n: Any) -> SeriesSource:
+def _matrix_series(h: Any, n: Any) -> SharedTrials | PairedTrials:
     check_same_order(h, n, ("h", "n"))
     successes, shape = as_matrix(h, "h"), _shape(n, "n")
     rows = successes.shape[0]
@@ -137,18 +139,26 @@ def _matrix_series(h: Any, n: Any) -> SeriesSource:
     )
 
 
+def as_matrices(h: Any, n: Any, by: Any = None) -> tuple[SharedTrials | PairedTrials, pd.Index]:
+    """Series whose observations keep their rows. A long table becomes a matrix with one entry per row."""
+    if by is not None or len(_shape(h, "h")) < 2:
+        series, h, n, _, names = _long_table(h, n, None, np.zeros(np.size(h), int) if by is None else by)
+        h, n = (scipy.sparse.csc_array((x, (np.arange(len(x)), series))) for x in (h, n))
+        return PairedTrials(h, n), names
+    source = _matrix_series(h, n)
+    names = h.columns if isinstance(h, pd.DataFrame) else pd.RangeIndex(len(source.listed_sizes))
+    return source, pd.Index(names, name=names.name or "series")
+
+
 def many_series(h: Any, n: Any, sample_weight: Any = None, by: Any = None) -> NamedSeries:
     """The columns of a matrix, the groups of a long table, or one vector."""
     if by is not None:
-        return _long_table(h, n, sample_weight, by)
+        series, h, n, weight, names = _long_table(h, n, sample_weight, by)
+        return NamedSeries(Listed(merge(series, h, n, weight, len(names))), names)
     if len(_shape(h, "h")) < 2:
         return NamedSeries(one_series(h, n, sample_weight), None)
     if sample_weight is not None:
         raise ValueError(
             "sample_weight does not go with a matrix. Pass the series as a long table, with by=."
         )
-    source = _matrix_series(h, n)
-    names: NDArray | pd.Index = (
-        h.columns if isinstance(h, pd.DataFrame) else pd.RangeIndex(len(source.listed_sizes))
-    )
-    return NamedSeries(source, pd.Index(names, name=getattr(names, "name", None) or "series"))
+    return NamedSeries(*as_matrices(h, n))

@@ -37,6 +37,14 @@ def largest_model(n_components: Any, family: str, max_components: Any) -> tuple[
     return make_model(limit, family, "max_components"), True
 
 
+def coverage(level: Any) -> float:
+    if proportion(level, "level") <= 0.1:
+        raise ValueError(
+            f"level is {level!r}, which looks like an error rate. Give the coverage, such as 0.95."
+        )
+    return float(level)
+
+
 def make_settings(
     random_state: Any,
     progress: bool | None,

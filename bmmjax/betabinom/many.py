@@ -12,7 +12,7 @@ from bmmjax.betabinom import count_options as options
 from bmmjax.betabinom.count_input import NamedSeries, many_series
 from bmmjax.betabinom.fitting.blocks import FEW_SERIES, Settings, fit_series
 from bmmjax.betabinom.fitting.selection import Selection, criteria, select_by_bic
-from bmmjax.betabinom.mixture_fits import PER_COMPONENT, PER_SERIES, MixtureFits
+from bmmjax.betabinom.mixture_fits import PER_COMPONENT, PER_SERIES, FittedData, MixtureFits
 from bmmjax.betabinom.results import BOUNDARIES, Model
 
 
@@ -42,13 +42,18 @@ def fit_best(series: NamedSeries, model: Model, is_auto: bool, settings: Setting
     )
 
 
-def _of_all_processes(local: MixtureFits, device: Any) -> MixtureFits:
+def _of_all_processes(local: MixtureFits, device: Any, data: FittedData) -> MixtureFits:
     """Series without names are numbered on. After the fit, each process works alone."""
     arrays = {name: processes.concatenate(getattr(local, name)) for name in (*PER_SERIES, *PER_COMPONENT)}
     names, numbers = all_labels(local.names), pd.RangeIndex(len(local))
     if all(processes.gather(isinstance(local.names, pd.RangeIndex) and local.names.equals(numbers))):
         names = pd.RangeIndex(len(names), name=names.name)
-    return MixtureFits(names, **arrays, device=None if device == DISTRIBUTED else device)
+    return MixtureFits(
+        names,
+        **arrays,
+        device=None if device == DISTRIBUTED else device,
+        data=data if len(names) == len(local) else None,
+    )
 
 
 def fit_many(
@@ -94,7 +99,9 @@ def fit_many(
         processes.check_shards(series.source, (model, is_auto, settings.seed))
         is_batch = sum(processes.gather(len(series.source.listed_sizes))) > FEW_SERIES
         fits = fit_best(series, model, is_auto, settings._replace(as_batch=is_batch, checkpoint=checkpoint))
-        return _of_all_processes(fits, device_name(device))
+        return _of_all_processes(
+            fits, device_name(device), FittedData(series.source, model.overdispersed, settings.seed)
+        )
 
 
 def compare_models(

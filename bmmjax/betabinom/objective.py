@@ -7,7 +7,7 @@ and the size of the store are compiled in, so one program serves series of any l
 The value leaves out the binomial coefficient. Lanes and problems are always the last axis.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -38,12 +38,15 @@ class Batch(NamedTuple):
     sizes: AnyArray  # components in use
     overdispersed: AnyArray  # a scalar; False makes every component an exact binomial
 
+    def evaluate(self, point: Array) -> "Evaluation":
+        return evaluate(point, self)
+
 
 class Evaluation(NamedTuple):
     value: Array
     gradient: Array
     hessian: Array
-    entropy: Array  # of the observations' component probabilities
+    details: Any  # to keep from the best point: here the entropy of the observations' component probabilities
 
 
 class _Components(NamedTuple):

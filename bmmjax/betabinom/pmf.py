@@ -142,6 +142,36 @@ def log_pmf(h: ArrayLike, n: ArrayLike, alpha: ArrayLike, beta: ArrayLike) -> Ar
     return _log_pmf(*align(h, n, alpha, beta))
 
 
+@jax.jit
+def logit_log_pmf(
+    h: ArrayLike, n: ArrayLike, logit_mean: ArrayLike, logit_overdispersion: ArrayLike
+) -> Array:
+    """`log_pmf` in the logits of the mean α / (α + β) and of the overdispersion 1 / (1 + α + β).
+
+    The second logit is −ln(α + β). The value and its gradient are finite at any logits, in either precision.
+
+    >>> round(float(logit_log_pmf(9, 10, 200.0, -300.0)), 1)  # a binomial with one failure, at odds of e^200
+    -197.7
+    """
+    h, n, mean, dispersion = align(h, n, logit_mean, logit_overdispersion)
+    mean, dispersion = mean.clip(-1e28, 1e28), dispersion.clip(-1e28, 1e28)
+    # Beyond these limits the log-pmf is linear in ln α and ln β, so it is taken at them and then extended.
+    tiny, large, huge = np.log(
+        [1e-18, 1e26, 1e55] if mean.dtype == jnp.float64 else [1e-8, 1e9, 1e18]
+    ).tolist()
+    log_rates = jax.nn.log_sigmoid(mean), jax.nn.log_sigmoid(-mean)
+    smallest, largest = tiny - jnp.maximum(*log_rates), large - jnp.minimum(*log_rates)
+    log_size = jnp.clip(-dispersion, smallest, largest)
+    extension = jnp.where((h > 0) & (h < n), jnp.minimum(-dispersion - smallest, 0), 0)
+    floor, shapes = tiny + jnp.minimum(log_size + jnp.maximum(*log_rates), 0), []
+    for log_rate, count in zip(log_rates, (h, n - h), strict=True):
+        log_shape = log_rate + log_size
+        extension += jnp.where(count > 0, jnp.minimum(log_shape - floor, 0), 0)
+        extension -= (n - count).astype(mean.dtype) * jnp.maximum(log_shape - huge, 0)
+        shapes.append(jnp.exp(jnp.clip(log_shape, floor, huge)))
+    return _log_pmf(h, n, *shapes) + extension
+
+
 def log_pmfs(h: NDArray, n: NDArray, alpha: NDArray, beta: NDArray) -> NDArray:
     """`log_pmf` in float64, on NumPy arrays that broadcast, through one compiled shape."""
     arrays = np.array(np.broadcast_arrays(h, n, alpha, beta), float)

@@ -10,7 +10,7 @@ from references import simulate
 from scipy import stats
 
 from bmmjax import BetaBinomialMixture
-from bmmjax.betabinom import MixtureDistribution, mixture_model
+from bmmjax.betabinom import LogitBetaBinomial, MixtureDistribution, mixture_model
 
 
 @pytest.fixture(autouse=True)
@@ -105,3 +105,15 @@ def test_nuts_and_the_estimator_agree_on_a_new_rate():
 def test_shapes_without_a_component_axis_are_refused_under_jit(weights):
     with pytest.raises(ValueError, match="last axis of each must be the component"):
         jax.jit(lambda a: MixtureDistribution(weights, a, a, 10).log_prob(3))(jnp.ones(5))
+
+
+def test_the_logit_distribution_samples_its_pmf_and_survives_large_logits():
+    distribution, exact = (
+        LogitBetaBinomial(jnp.array([-1.0, 90.0]), -np.log(6), 9),
+        stats.betabinom(9, 1.61365, 4.38635),
+    )
+    draws = distribution.sample(jax.random.key(0), (20_000,))
+    np.testing.assert_allclose(np.bincount(draws[:, 0]) / 20_000, exact.pmf(np.arange(10)), atol=0.01)
+    assert (draws[:, 1] == 9).all()
+    np.testing.assert_allclose(distribution.log_prob(jnp.array([2, 9])), [exact.logpmf(2), 0], atol=1e-4)
+    np.testing.assert_allclose([distribution.mean[0], distribution.variance[0]], exact.stats(), rtol=1e-4)

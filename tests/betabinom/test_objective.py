@@ -80,4 +80,4 @@ def test_binomial_components_use_the_binomial_pmf():
         (COEFFICIENTS - found.value)[:PROBLEMS], special.logsumexp(joint, 1).sum(0)[:PROBLEMS]
     )
     entropy = special.entr(special.softmax(joint, 1)).sum((0, 1))
-    np.testing.assert_allclose(found.entropy[:PROBLEMS], entropy[:PROBLEMS], atol=1e-9)
+    np.testing.assert_allclose(found.details[:PROBLEMS], entropy[:PROBLEMS], atol=1e-9)

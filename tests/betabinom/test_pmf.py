@@ -1,10 +1,11 @@
 import jax
 import jax.numpy as jnp
+import mpmath
 import numpy as np
 import pytest
 from references import exact_log_gradient, exact_log_pmf, relative_error
 
-from bmmjax.betabinom import log_pmf
+from bmmjax.betabinom import log_pmf, logit_log_pmf
 
 
 def hard_rows(dtype):
@@ -88,3 +89,33 @@ def test_shapes_of_zero_and_infinity_give_the_limit(alpha, beta, certain, is_dou
 def test_broadcasts_and_sums_to_one(x64):
     values = log_pmf(np.arange(31)[:, None], 30, np.array([1e-6, 0.5, 40, 1e12]), 7.0)
     np.testing.assert_allclose(np.exp(values).sum(axis=0), np.ones(4), rtol=1e-13)
+
+
+@pytest.mark.parametrize(("dtype", "error"), [(np.float64, 1e-12), (np.float32, 3e-5)])
+def test_the_logit_form_matches_mpmath_at_any_logits(dtype, error):
+    logits = [-300, -90, -30, -17, -3, 0, 1, 17, 45, 120]
+    h, mean, dispersion = (x.ravel() for x in np.meshgrid([0, 1, 7, 20], logits, logits))
+
+    def exact(h, mean, dispersion):
+        a, b = (mpmath.exp(-dispersion) / (1 + mpmath.exp(side * mean)) for side in (-1, 1))
+        rising = mpmath.fprod([a + j for j in range(h)] + [b + j for j in range(20 - h)])
+        return mpmath.log(mpmath.binomial(20, h) * rising / mpmath.fprod(a + b + j for j in range(20)))
+
+    rows, step = (
+        list(
+            zip(h.tolist(), map(mpmath.mpf, mean.tolist()), map(mpmath.mpf, dispersion.tolist()), strict=True)
+        ),
+        1e-20,
+    )
+    with jax.enable_x64(dtype == np.float64):
+        function = jax.vmap(jax.value_and_grad(logit_log_pmf, (2, 3)), (0, None, 0, 0))
+        value, slopes = function(h, 20, mean.astype(dtype), dispersion.astype(dtype))
+        far = jax.tree.leaves(function(h, 20, (1e20 * mean).astype(dtype), (1e9 * dispersion).astype(dtype)))
+    assert value.dtype == dtype
+    assert np.isfinite(far).all()
+    assert relative_error(value, [float(exact(*row)) for row in rows]) < error
+    expected = [
+        [float((exact(h, m + step * (1 - i), d + step * i) - exact(h, m, d)) / step) for h, m, d in rows]
+        for i in (0, 1)
+    ]
+    assert relative_error(slopes, expected) < 10 * error

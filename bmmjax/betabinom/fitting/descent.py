@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array, lax
-from numpy.typing import NDArray
 
 from bmmjax._numerics.arrays import AnyArray, select
 from bmmjax._numerics.packing import pack, unpack
@@ -16,7 +15,7 @@ from bmmjax._runtime.compilation import SHORT_LOOP_OPTIONS
 from bmmjax.betabinom.coordinates import Pads
 from bmmjax.betabinom.fitting.other_optimizers import adapt
 from bmmjax.betabinom.newton_method import newton
-from bmmjax.betabinom.objective import Batch, Strips, evaluate
+from bmmjax.betabinom.objective import Batch, Strips
 
 Optimizer: TypeAlias = optax.GradientTransformation | None
 
@@ -28,7 +27,7 @@ class Progress(NamedTuple):
     optimizer_state: Any
     best_point: AnyArray
     best_value: AnyArray
-    entropy: AnyArray  # at the best point
+    details: Any  # of the evaluation at the best point
     gain: AnyArray  # the decrease still expected
     steps: AnyArray
 
@@ -49,7 +48,6 @@ class Call(NamedTuple):
     """What holds for one call of the compiled loop."""
 
     n_problems: AnyArray  # the rest are padding
-    overdispersed: AnyArray
     max_steps: AnyArray  # for a problem, over all calls
     pause_after: AnyArray  # steps in this call
     pause_at: AnyArray  # unfinished problems: fewer leave too many lanes idle
@@ -65,11 +63,19 @@ def _state_shapes(optimizer: Optimizer, dimension: int) -> Any:
     return jax.eval_shape(_driver(optimizer).init, jax.ShapeDtypeStruct((dimension, 1), jnp.float64))
 
 
-def start(point: NDArray, optimizer: Optimizer) -> Progress:
+def start(point: AnyArray, optimizer: Optimizer, details: Any = None) -> Progress:
     count, shapes = point.shape[1], _state_shapes(optimizer, len(point))
     state = jax.tree.map(lambda x: np.zeros((*x.shape[:-1], count), x.dtype), shapes)
     unknown = np.full(count, np.inf)
-    return Progress(point, state, point, unknown, np.zeros(count), unknown, np.zeros(count, int))
+    return Progress(
+        point,
+        state,
+        point,
+        unknown,
+        np.zeros(count) if details is None else details,
+        unknown,
+        np.zeros(count, int),
+    )
 
 
 @functools.lru_cache(maxsize=32)
@@ -84,24 +90,34 @@ def is_unfinished(progress: Progress, tolerance: Any, max_steps: Any) -> Any:
     return (progress.gain > tolerance) & (progress.steps < max_steps)
 
 
-def _descend(climbs: Climbs, batch: Batch, call: Call, optimizer: Optimizer) -> Progress:
-    driver, progress = _driver(optimizer), climbs.progress
-    extra = {"lower": climbs.lower, "upper": climbs.upper, "batch": batch, "tolerance": climbs.tolerance}
+def climb(
+    objective: Any,
+    progress: Progress,
+    box: tuple[AnyArray, AnyArray],
+    tolerance: AnyArray,
+    call: Call,
+    optimizer: Optimizer,
+) -> Progress:
+    """Take steps until it is time to pause. `objective` is a pytree with a method `evaluate`."""
+    driver, extra = (
+        _driver(optimizer),
+        {"lower": box[0], "upper": box[1], "objective": objective, "tolerance": tolerance},
+    )
 
     def is_going(progress: Progress) -> Array:
         is_real = jnp.arange(len(progress.steps)) < call.n_problems
-        return is_real & is_unfinished(progress, climbs.tolerance, call.max_steps)
+        return is_real & is_unfinished(progress, tolerance, call.max_steps)
 
     def step(carry: tuple[Progress, Array]) -> tuple[Progress, Array]:
         old, count = carry
-        found = evaluate(old.point, batch)
+        found = objective.evaluate(old.point)
         updates, state = driver.update(
             found.gradient, old.optimizer_state, old.point, value=found.value, hessian=found.hessian, **extra
         )
         best = select(
             found.value <= old.best_value,
-            (old.point, found.value, found.entropy),
-            (old.best_point, old.best_value, old.entropy),
+            (old.point, found.value, found.details),
+            (old.best_point, old.best_value, old.details),
         )
         new = Progress(optax.apply_updates(old.point, updates), state, *best, state.gain, old.steps + 1)
         return select(is_going(old), new, old), count + 1
@@ -117,10 +133,12 @@ def _descend(climbs: Climbs, batch: Batch, call: Call, optimizer: Optimizer) -> 
 def descend(table: Array, plan: Array, store: Array, optimizer: Optimizer, dimension: int) -> Array:
     """Take steps on the packed `Climbs` until it is time to pause, and return their packed `Progress`.
 
-    `plan` is the `Call` and then the `Strips`, end to end.
+    `plan` is whether there is overdispersion, the `Call` and the `Strips`, end to end.
     """
     climbs = unpack(table, layout(optimizer, dimension))
-    settings, strips = jnp.split(plan, [len(Call._fields)])
+    (overdispersed,), settings, strips = jnp.split(plan, [1, 1 + len(Call._fields)])
     call, strips = Call(*settings), strips.astype(jnp.int32).reshape(3, -1)
-    batch = Batch(store, Strips(*strips), climbs.pads, climbs.limits, climbs.sizes, call.overdispersed > 0)
-    return pack(_descend(climbs, batch, call, optimizer))
+    batch = Batch(store, Strips(*strips), climbs.pads, climbs.limits, climbs.sizes, overdispersed > 0)
+    return pack(
+        climb(batch, climbs.progress, (climbs.lower, climbs.upper), climbs.tolerance, call, optimizer)
+    )

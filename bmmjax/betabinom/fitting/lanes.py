@@ -121,10 +121,10 @@ def maximise(engine: Engine, store: Store, pads: Pads, problems: Problems, overd
         # Sharing the lanes out again is only worth a pause when there is work to share.
         work = lengths[chosen].sum()
         pause_at = int(len(chosen) * (0 if work < 512 else 0.25 if work < 2048 else 0.6))
-        call = descent.Call(
-            len(chosen), overdispersed, engine.max_steps, 1 + _ROWS_PER_CALL // rows, pause_at
+        call = descent.Call(len(chosen), engine.max_steps, 1 + _ROWS_PER_CALL // rows, pause_at)
+        plan = np.concatenate(
+            [[overdispersed, *call], *cut_strips(first[chosen], lengths[chosen], rows, engine.lanes)]
         )
-        plan = np.concatenate([call, *cut_strips(first[chosen], lengths[chosen], rows, engine.lanes)])
         packed = table[chosen.take(np.arange(engine.lanes), mode="clip")]
         result = np.asarray(descent.descend(packed, plan, store.pairs, engine.optimizer, len(point)))
         table[chosen, : result.shape[1]] = result[: len(chosen)]
@@ -139,4 +139,4 @@ def maximise(engine: Engine, store: Store, pads: Pads, problems: Problems, overd
         progress = unpack(table, progress)
         waiting = waiting[descent.is_unfinished(progress, tolerance, engine.max_steps)[waiting]]
     converged = (progress.gain <= tolerance) & np.isfinite(progress.best_value)
-    return Solutions(progress.best_point, -progress.best_value, progress.entropy, converged, progress.steps)
+    return Solutions(progress.best_point, -progress.best_value, progress.details, converged, progress.steps)

@@ -8,7 +8,6 @@ import optax
 from jax import Array
 
 from bmmjax.betabinom.newton_method import propose
-from bmmjax.betabinom.objective import Batch, evaluate
 
 
 class _AdaptedState(NamedTuple):
@@ -18,15 +17,15 @@ class _AdaptedState(NamedTuple):
 
 
 @jax.jit  # keeps constants inside, since `custom_vmap` cannot take them mapped
-def _evaluate_in_box(points: Array, batch: Batch, lower: Array, upper: Array) -> tuple[Array, Array]:
+def _evaluate_in_box(points: Array, objective: Any, lower: Array, upper: Array) -> tuple[Array, Array]:
     """Values and gradients at (problems, coordinates), held constant outside the box."""
     inside = jnp.clip(points.T, lower, upper)
-    result = evaluate(inside, batch)
+    result = objective.evaluate(inside)
     return result.value, jnp.where(inside == points.T, result.gradient, 0).T
 
 
 @jax.custom_batching.custom_vmap
-def _evaluate_one(point: Array, problem: Array, shared: tuple[Batch, Array, Array]) -> tuple[Array, Array]:
+def _evaluate_one(point: Array, problem: Array, shared: tuple[Any, Array, Array]) -> tuple[Array, Array]:
     values, gradients = _evaluate_in_box(jnp.broadcast_to(point, shared[1].T.shape), *shared)
     return values[problem], gradients[problem]
 
@@ -78,7 +77,7 @@ def adapt(optimizer: optax.GradientTransformation) -> optax.GradientTransformati
         def update_one(grad: Array, inner: Any, point: Array, problem: Array, known: dict[str, Array]) -> Any:
             # A line search insists that its objective take every extra argument.
             def value_fn(point: Array, hessian: Any = None, obj_fn: Any = None) -> Array:
-                return _line_search_objective(point, problem, (extra["batch"], lower, upper))
+                return _line_search_objective(point, problem, (extra["objective"], lower, upper))
 
             def obj_fn(other: Array) -> Array:  # for optimisers that differentiate it twice, at `point`
                 return known["value"] + (other - point) @ (grad + 0.5 * known["hessian"] @ (other - point))

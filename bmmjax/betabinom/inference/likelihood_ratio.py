@@ -26,12 +26,12 @@ def _hypotheses(n_components: Any, family: str, against: str) -> tuple[Model, Mo
     raise ValueError(f"against is {against!r}, but must be 'more components' or 'overdispersion'.")
 
 
-def _q_values(p_values: NDArray, was_tested: NDArray) -> NDArray:
+def q_values(p_values: NDArray, was_tested: NDArray) -> NDArray:
     from scipy.stats import false_discovery_control
 
-    q_values = np.ones_like(p_values)
-    q_values[was_tested] = false_discovery_control(p_values[was_tested])
-    return q_values
+    adjusted = np.ones_like(p_values)
+    adjusted[was_tested] = false_discovery_control(p_values[was_tested])
+    return adjusted
 
 
 def likelihood_ratio_test(
@@ -81,7 +81,7 @@ def likelihood_ratio_test(
         {
             "statistic": outcome.statistic,
             "p_value": outcome.p_value,
-            "q_value": _q_values(outcome.p_value, outcome.null.observations > 0),
+            "q_value": q_values(outcome.p_value, outcome.null.observations > 0),
             "n_replicates": outcome.replicates,
             "log_likelihood_null": outcome.null.log_likelihood,
             "log_likelihood_alternative": outcome.alternative.log_likelihood,

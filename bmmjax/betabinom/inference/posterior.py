@@ -21,11 +21,13 @@ from scipy.special import expit, softmax
 from bmmjax._numerics.arrays import AnyArray, reduce_slices
 from bmmjax._runtime.compilation import SHORT_LOOP_OPTIONS
 from bmmjax.betabinom.coordinates import FLOOR, Proportions, component_count
+from bmmjax.betabinom.count_pairs import CountPairs
 from bmmjax.betabinom.fitting.lanes import cut_strips, take
 from bmmjax.betabinom.fitting.search import local_optima
 from bmmjax.betabinom.fitting.workspace import Starts, Workspace
-from bmmjax.betabinom.inference.population import match_labels
+from bmmjax.betabinom.inference.population import ParameterDraws, match_labels
 from bmmjax.betabinom.objective import Batch, log_likelihoods
+from bmmjax.betabinom.pmf import log_pmfs
 from bmmjax.betabinom.results import Components, Model, to_components
 
 _WALKERS = 128  # in each half
@@ -33,6 +35,7 @@ _HALF_SWEEPS = 64  # in one call
 _THINNING = 8
 _MOST_PAIRS = 1500
 _LOGIT_LIMIT = 60.0
+_OUTER_NODES, _INNER_NODES = 24, 41
 _LEAST_MODE_MASS = 4.0  # nats below the best
 
 
@@ -155,3 +158,45 @@ def draw_parameters(space: Workspace, fitted: Components, model: Model, seed: in
         return draws
     origin = match_labels(space.components(modes, series), fitted, depth)
     return _move(draws, origin, fitted)
+
+
+def integrate_parameters(pairs: CountPairs, fitted: Components, overdispersed: bool) -> ParameterDraws:
+    """The posterior of a single component by quadrature, which has no Monte Carlo error.
+
+    The outer rule is over ln(ρ + 1/depth), where the prior is flat, and closes in on the posterior. The inner
+    one is over the logit of the mean, around an estimate for that ρ.
+    """
+    h, n, frequency, _ = pairs
+    depth = max(frequency @ n**2 / max(frequency @ n, 1e-300), 1)
+
+    def pseudo_counts(rho: NDArray) -> tuple[NDArray, NDArray]:
+        information = frequency / (1 + (n - 1) * rho[:, None])
+        return information @ h + 0.5, information @ (n - h) + 0.5
+
+    # Weighted means can miss the likelihood's peak. They are moved by as much as they miss it at the fit.
+    hits, misses = pseudo_counts(fitted.overdispersion[0])
+    mean, total = fitted.mean[0], hits + misses - 1
+    shift = np.log((mean * total + 0.5) / ((1 - mean) * total + 0.5) * misses / hits)
+    nodes, node_weights = np.polynomial.legendre.leggauss(_OUTER_NODES if overdispersed else 1)
+    edges, inner = np.array([0.0, 1.0]), np.linspace(-3.2, 3.2, _INNER_NODES)
+    while True:
+        levels = edges[0] + (edges[1] - edges[0]) * (nodes + 1) / 2
+        rho = np.expm1(levels * np.log1p(depth)) / depth if overdispersed else np.array([FLOOR / depth])
+        hits, misses = pseudo_counts(rho)
+        scale = np.sqrt(1 / hits + 1 / misses)[:, None]
+        logits = (np.log(hits / misses) + shift)[:, None] + 2 * scale * np.sinh(inner)
+        p, q, size = expit(logits), expit(-logits), 1 / rho[:, None] - 1
+        log_mass = log_pmfs(h, n, (p * size)[..., None], (q * size)[..., None]) @ frequency
+        probability = softmax(
+            log_mass + np.log(np.sqrt(p * q) * scale * np.cosh(inner) * node_weights[:, None])
+        )
+        first, last = np.flatnonzero(probability.sum(axis=1) > 1e-8)[[0, -1]]
+        narrower = np.concatenate([edges[:1], levels, edges[1:]])[[first, last + 2]]
+        if np.ptp(narrower) > 0.6 * np.ptp(edges):
+            break
+        edges = narrower
+    kept = probability > 1e-10
+    alpha, beta = ((side * size)[kept][None, :, None] for side in (p, q))
+    return ParameterDraws(
+        probability[kept] / probability[kept].sum(), 0 * alpha, alpha, beta, np.nonzero(kept)[0][:, None]
+    )

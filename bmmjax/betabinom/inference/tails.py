@@ -36,18 +36,24 @@ def _sum_by_row(
     )
 
 
-def beta_mixture_above(weights: NDArray, alpha: NDArray, beta: NDArray, threshold: float) -> NDArray:
+def beta_mixture_moments(weights: NDArray, alpha: NDArray, beta: NDArray) -> tuple[NDArray, NDArray]:
+    means = alpha / (alpha + beta)
+    mean = (weights * means).sum(axis=-1)
+    return mean, (weights * (means * (1 - means) / (alpha + beta + 1) + (means - mean[..., None]) ** 2)).sum(
+        axis=-1
+    )
+
+
+def beta_mixture_above(
+    weights: NDArray, alpha: NDArray, beta: NDArray, threshold: NDArray | float
+) -> NDArray:
     """P(rate > threshold) for each row's mixture of Betas."""
     return np.minimum(_sum_by_row(_beta_above, weights, alpha, beta, np.full(len(weights), threshold), 0), 1)
 
 
 def beta_mixture_quantile(weights: NDArray, alpha: NDArray, beta: NDArray, level: float) -> NDArray:
     """A quantile of each row's mixture of Betas."""
-    means = alpha / (alpha + beta)
-    mean = (weights * means).sum(axis=1)
-    variance = (weights * (means * (1 - means) / (alpha + beta + 1) + (means - mean[:, None]) ** 2)).sum(
-        axis=1
-    )
+    mean, variance = beta_mixture_moments(weights, alpha, beta)
     # Cantelli's inequality brackets the quantile.
     reach = np.sqrt(variance) * np.sqrt([[(1 - level) / level], [level / (1 - level)]]) * [[-1.01], [1.01]]
     low, high = logit(np.clip(mean + reach, _SMALLEST, _LARGEST))

@@ -1,16 +1,19 @@
 """The uncertainty of one fitted series, with empty and unidentified components accounted for."""
 
-from typing import NamedTuple
+import dataclasses
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from bmmjax.betabinom.count_pairs import CountPairs
 from bmmjax.betabinom.fitting.blocks import Settings, fit_series, map_workspaces
 from bmmjax.betabinom.fitting.sources import Listed
 from bmmjax.betabinom.fitting.workspace import Workspace
-from bmmjax.betabinom.inference.population import Population, average
-from bmmjax.betabinom.inference.posterior import draw_parameters
+from bmmjax.betabinom.inference.league import trend_with_trials
+from bmmjax.betabinom.inference.population import ParameterDraws, Population, average, for_new_rows, in_bins
+from bmmjax.betabinom.inference.posterior import draw_parameters, integrate_parameters
 from bmmjax.betabinom.inference.profile import (
     MEAN,
     OVERDISPERSION,
@@ -19,11 +22,17 @@ from bmmjax.betabinom.inference.profile import (
     allowances,
     profile_intervals,
 )
+from bmmjax.betabinom.inference.rates import RowRates
 from bmmjax.betabinom.results import Components, Model
 
+_MOST_PAIRS_TO_INTEGRATE = 2000
+_PROBABILITIES = 1 << 22  # pairs × components × draws
+_FEWEST_DRAWS, _MOST_DRAWS = 128, 8192
 
-class FittedSeries(NamedTuple):
-    """A fit with the data that it came from."""
+
+@dataclasses.dataclass
+class FittedSeries:
+    """A fit with the data that it came from. Its posterior is computed when it is first needed."""
 
     pairs: CountPairs
     model: Model
@@ -31,31 +40,77 @@ class FittedSeries(NamedTuple):
     boundary: NDArray
     log_likelihood: float
     seed: int
+    population: Population | None = None  # averaged over the posterior
+    draws: ParameterDraws | None = None
 
-    def in_use(self) -> tuple[NDArray, Components, Model]:
-        """The components that are not empty: their positions, parameters and model."""
+    def _in_use(self) -> tuple[NDArray, Components]:
+        """The positions and the parameters of the components that are not empty."""
         used = np.flatnonzero(self.components.weights[0] > 0)
+        return used, Components(*(part[:, used] for part in self.components))
+
+    def fitted_population(self) -> Population:
+        """The population at the fitted parameters, taken as known."""
+        used, components = self._in_use()
+        return Population(used, *(part[0] for part in components))
+
+    def _can_integrate(self) -> bool:
+        return len(self._in_use()[0]) == 1 and len(self.pairs.trials) <= _MOST_PAIRS_TO_INTEGRATE
+
+    def _sample(self) -> None:
+        used, components = self._in_use()
+
+        def draw(space: Workspace) -> Components:
+            return draw_parameters(space, components, self.model._replace(n_components=len(used)), self.seed)
+
+        draws = map_workspaces(draw, Listed(self.pairs), len(used), Settings())
+        self.population = self.population or average(draws, used)
+        if not self._can_integrate():
+            count = np.clip(
+                _PROBABILITIES // (len(used) * len(self.pairs.trials)), _FEWEST_DRAWS, _MOST_DRAWS
+            )
+            kept = np.random.default_rng(self.seed).choice(len(draws.weights), count, replace=False)
+            self.draws = in_bins(Components(*(part[kept] for part in draws)))
+
+    def posterior_population(self) -> Population:
+        if self.population is None:
+            self._sample()
+        assert self.population is not None
+        return self.population
+
+    def _parameter_draws(self, _: NDArray, in_fit: bool) -> ParameterDraws:
+        if not in_fit:
+            return for_new_rows(self.posterior_population(), self.pairs.frequency.sum())
+        if self.draws is None and self._can_integrate():
+            self.draws = integrate_parameters(self.pairs, self._in_use()[1], self.model.overdispersed)
+        elif self.draws is None:
+            self._sample()
+        assert self.draws is not None
+        return self.draws
+
+    def rates(self, h: NDArray, n: NDArray, new: bool, labels: Any = None) -> RowRates:
+        """A row with the counts of a fitted row is taken to be that row, unless it is said to be `new`."""
+        identity = h + 1j * n
+        in_fit = pd.Index(identity).isin(self.pairs.successes + 1j * self.pairs.trials) & (not new)
+        return RowRates(h, n, in_fit, identity, self._parameter_draws, labels)
+
+    def trend(self) -> float:
+        """What the trials say about the rate, which a mixture cannot know."""
+        ones = np.ones(len(self.pairs.trials))
+        mean, variance = (ones * moment for moment in self.fitted_population().moments())
         return (
-            used,
-            Components(*(part[:, used] for part in self.components)),
-            self.model._replace(n_components=len(used)),
+            trend_with_trials(np.array(self.pairs[:3]), mean, variance, ones[:, None]) if len(ones) else 0.0
         )
 
-
-def point_population(series: FittedSeries) -> Population:
-    """The population at the fitted parameters, taken as known."""
-    used, components, _ = series.in_use()
-    return Population(used, *(part[0] for part in components))
-
-
-def posterior_population(series: FittedSeries) -> Population:
-    """The population averaged over the posterior of its parameters."""
-    used, components, model = series.in_use()
-
-    def draw(space: Workspace) -> Components:
-        return draw_parameters(space, components, model, series.seed)
-
-    return average(map_workspaces(draw, Listed(series.pairs), len(used), Settings()), used)
+    def confidence_intervals(self, level: float) -> pd.DataFrame:
+        columns = {
+            "estimate": np.array(self.components.as_mixtures())[..., 0],
+            **_intervals(self, level)._asdict(),
+        }
+        index = pd.MultiIndex.from_product(
+            [range(self.model.n_components), ["weight", "mean", "overdispersion"]],
+            names=["component", "parameter"],
+        )
+        return pd.DataFrame({name: values.T.ravel() for name, values in columns.items()}, index=index)
 
 
 def _has_spare_component(series: FittedSeries, allowance: float) -> bool:
@@ -77,7 +132,7 @@ def _share_ranges(low: NDArray, high: NDArray) -> None:
             ends[row] = widest.reduceat(ends[row], np.flatnonzero(np.diff(group, prepend=-1)))[group]
 
 
-def parameter_intervals(series: FittedSeries, level: float) -> Intervals:
+def _intervals(series: FittedSeries, level: float) -> Intervals:
     """Profile intervals, with the whole range for what is not identified, and standard errors where valid."""
     model, components, boundary = series.model, series.components, series.boundary
 

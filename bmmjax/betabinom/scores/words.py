@@ -1,6 +1,6 @@
 """How informative each word of a vocabulary is."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from bmmjax._tables.row_labels import check_same_order
 from bmmjax.betabinom.count_checks import Names
 from bmmjax.betabinom.count_input import Axes, as_matrix, check_matrix, shared_trials
+from bmmjax.betabinom.fitting.sources import SharedTrials
 from bmmjax.betabinom.scores.four_models import fit_four_models, gain
 
 
@@ -35,11 +36,28 @@ def _word_list(vocabulary: Any, counts: Any, n_words: int) -> NDArray:
     return words
 
 
+def _is_stop_word(words: NDArray, stop_words: Any) -> NDArray:
+    if isinstance(stop_words, str) and stop_words == "english":
+        from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+        stop_words = ENGLISH_STOP_WORDS
+    if isinstance(stop_words, str) or not isinstance(stop_words, Iterable):
+        raise ValueError(f"stop_words is {stop_words!r}, but must be 'english' or a list of words.")
+    if words.dtype.kind in "iu":
+        raise ValueError("A stop list needs the words of the columns. Give the vocabulary.")
+    listed = {str(word).casefold() for word in stop_words}
+    is_listed = np.array([str(word).casefold() in listed for word in words])
+    if is_listed.all():
+        raise ValueError("Every word is on the stop list. Give a shorter list.")
+    return is_listed
+
+
 def word_table(
     matrix: Any,
     words: NDArray,
     doc_lengths: Any,
     axes: Axes,
+    stop_words: Any = None,
     random_state: Any = 0,
     progress: bool | None = None,
     device: Any = None,
@@ -49,6 +67,11 @@ def word_table(
         check_matrix(matrix, "the count", axes)
         doc_lengths = matrix.sum(axis=1, dtype=float)
     source = shared_trials(matrix, doc_lengths, Names("the count", "the document's length"), axes)
+    kept = np.arange(len(words))
+    if stop_words is not None:
+        kept = np.flatnonzero(~_is_stop_word(words, stop_words))
+        matrix, words = source.successes[:, kept], words[kept]
+        source = SharedTrials(matrix, source.trials)
     models = fit_four_models(source, random_state, progress, device)
 
     documents = matrix.shape[0]
@@ -65,7 +88,7 @@ def word_table(
         "bayesian_mixture": gain(models.two_beta_binomials, models.one_binomial),
         "best_model": models.best_by_bic(),
     }
-    return pd.DataFrame(columns)
+    return pd.DataFrame(columns, index=None if stop_words is None else kept)
 
 
 def score_words(
@@ -73,6 +96,7 @@ def score_words(
     vocabulary: Any = None,
     *,
     doc_lengths: Any = None,
+    stop_words: Any = None,
     random_state: Any = 0,
     progress: bool | None = None,
     device: Any = None,
@@ -84,6 +108,8 @@ def score_words(
         vocabulary: the word of each column, or a mapping from word to column as scikit-learn makes it.
         doc_lengths: each document's number of tokens. The default is the row sums, so give it when
             words have been dropped from the matrix.
+        stop_words: "english" for scikit-learn's list, or the words to leave out, in any case. They get no
+            row, but still count toward the lengths.
 
     Returns:
         One row per word, in the order of the columns. With D documents, a word in d of them and f times
@@ -106,4 +132,6 @@ def score_words(
     check_same_order(counts, doc_lengths, ("counts", "doc_lengths"))
     matrix = as_matrix(counts, "counts")
     words = _word_list(vocabulary, counts, matrix.shape[1])
-    return word_table(matrix, words, doc_lengths, Axes("row", "column"), random_state, progress, device)
+    return word_table(
+        matrix, words, doc_lengths, Axes("row", "column"), stop_words, random_state, progress, device
+    )

@@ -38,12 +38,12 @@ def test_answers_match_a_quadrature_of_the_posterior(h):
         stats.beta(alpha + new[:, None], beta + 10 - new[:, None]),
     )
 
-    table = model.shrink(new, 10)
+    table = model.shrink(new, 10, new=True)
     np.testing.assert_allclose(table.estimate, (share * rate.mean()).sum(axis=1), atol=0.01)
     for end, level in ((table.low, 0.025), (table.high, 0.975)):
         np.testing.assert_allclose((share * rate.cdf(end.to_numpy()[:, None])).sum(axis=1), level, atol=0.007)
     np.testing.assert_allclose(
-        model.prob_above(new, 10, 0.45), (share * rate.sf(0.45)).sum(axis=1), atol=0.025
+        model.prob_above(new, 10, 0.45, new=True), (share * rate.sf(0.45)).sum(axis=1), atol=0.025
     )
     tails, pmf = model.tail_probabilities(new, 10), counts.sum(axis=1)
     np.testing.assert_allclose(tails.lower, pmf.cumsum()[new], atol=0.012)

@@ -48,3 +48,14 @@ def test_bad_input():
         score_words([[1, 0.5]])
     with pytest.raises(ValueError, match="more than the document's length"):
         score_words([[1, 5]], doc_lengths=[3])
+
+
+def test_stop_words_get_no_row_and_still_count_toward_the_lengths():
+    counts, words = np.random.default_rng(0).poisson(2, (30, 3)), ["The", "cat", "of"]
+    everything = score_words(counts, words)
+    for stop_words in ("english", {"the", "OF"}):
+        table = score_words(counts, words, stop_words=stop_words)
+        assert table.word.to_dict() == {1: "cat"}
+        assert table.mixture[1] == pytest.approx(everything.mixture[1], abs=1e-6)
+    with pytest.raises(ValueError, match="'english' or a list"):
+        score_words(counts, words, stop_words="the")

@@ -1,0 +1,1 @@
+"""Counts with covariates: one regression in depth, and one test for many series."""
