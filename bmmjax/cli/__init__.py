@@ -1,6 +1,7 @@
 """The `bmmjax` command. Commands import what they need when they run, so that `--help` is quick."""
 
 import contextlib
+import functools
 import gc
 import os
 import re
@@ -17,6 +18,7 @@ import bmmjax
 from bmmjax._runtime.atomic_files import remove_unfinished_files
 from bmmjax.cli.classify import classify
 from bmmjax.cli.cluster import cluster
+from bmmjax.cli.compare import compare
 from bmmjax.cli.context import until_the_end
 from bmmjax.cli.fit import fit
 from bmmjax.cli.predict import predict
@@ -33,6 +35,7 @@ app = typer.Typer(
 )
 for command in (fit, words, variants, cluster, classify, track, predict):
     app.command()(command)
+app.command("test")(compare)
 
 
 def _print_version(wanted: bool) -> None:
@@ -74,7 +77,8 @@ def _describe(error: Exception) -> str | None:
 def run(arguments: list[str] | None = None) -> None:
     """Run a command. Bad input ends it with one message and status 2."""
     with warnings.catch_warnings(), until_the_end:
-        warnings.showwarning = lambda message, *_: _print_message("Warning", message)
+        print_once = functools.cache(functools.partial(_print_message, "Warning"))
+        warnings.showwarning = lambda message, *_: print_once(str(message))
         try:
             app(arguments, prog_name="bmmjax")
         except Exception as error:

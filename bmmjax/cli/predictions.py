@@ -7,13 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from bmmjax.betabinom.count_checks import Names, check_series
 from bmmjax.betabinom.mixture_fits import component_table
 from bmmjax.cli.classify import classify_rows
 from bmmjax.cli.context import naming
 from bmmjax.cli.readers.count_tables import CountTable, read_counts
 from bmmjax.cli.readers.feature_tables import FeatureTable
 from bmmjax.cli.readers.files import Reading
+from bmmjax.cli.readers.formats import read_table
+from bmmjax.cli.readers.labels import read_categories
 from bmmjax.cli.readers.new_rows import match_levels, read_model_columns, read_model_rows
+from bmmjax.cli.readers.numbers import number_column, read_numbers
 from bmmjax.cli.readers.panels import read_keys
 from bmmjax.cli.readers.tables import Table, as_text
 
@@ -39,6 +43,38 @@ def _counts(request: Request) -> CountTable:
 def _count_mixture(model: Any, request: Request) -> Answer:
     h, n, _, _, table = _counts(request)
     return table, component_table(model.predict_proba(h, n)).join(model.shrink(h, n, request.level))
+
+
+def _count_regression(model: Any, request: Request) -> Answer:
+    """The rate that the covariates predict and, if the file has counts, a shrunken rate too."""
+    from bmmjax.betabinom.regression.formulas import read_covariates
+
+    roles, known = {"successes": "h", "trials": "n"} | request.roles, model._fitted.covariates
+    levels = {name: column.cat.categories for name, column in known.select_dtypes("category").items()}
+    trials = model._fitted.columns_of_trials()
+    wanted = [name for name in known if name not in trials] + [roles["trials"]] * bool(trials)
+    table = read_table(request.file, wanted, [*levels], request.reading)
+    has_counts = not table.header.lacks([roles["successes"], roles["trials"]])
+    counted = [roles["trials"], roles["successes"]] if has_counts else [roles["trials"]] * bool(trials)
+    numeric = [name for name in known if name not in levels and name not in trials]
+    counts, others = ([number_column(table, name) for name in names] for names in (counted, numeric))
+    values = read_numbers(table, counts, others)
+    frame = pd.DataFrame(
+        dict(zip(numeric, values[len(counted) :], strict=True)), pd.RangeIndex(len(table.cells))
+    )
+    frame = frame.assign(**dict.fromkeys(trials, values[0] if trials else None))
+    frame = frame.assign(
+        **{name: match_levels(read_categories(table, name), known) for name, known in levels.items()}
+    )
+    frame = read_covariates(frame, [design.formula for design in model._fitted.designs], table.place, known)
+    with naming(request.file):
+        results = pd.DataFrame({"prediction": model.predict(frame)})
+    if not has_counts:
+        return table, results
+    h, n, _ = check_series(values[1], values[0], None, Names(*counted[::-1]), table.place)
+    return table, results.join(component_table(model.predict_proba(frame, h, n))).join(
+        model.shrink(frame, h, n, request.level)
+    )
 
 
 def _many_fits(fits: Any, request: Request) -> Answer:
@@ -130,6 +166,7 @@ def _like(moments: pd.Series, times: pd.Index, period: Any) -> pd.Series:
 # By the model's class: how to apply it, and the options that go with it.
 PREDICTORS: dict[str, tuple[Callable[[Any, Request], Answer], tuple[str, ...]]] = {
     "BetaBinomialMixture": (_count_mixture, ("successes", "trials")),
+    "BetaBinomialRegression": (_count_regression, ("successes", "trials")),
     "MixtureFits": (_many_fits, ("successes", "trials", "by")),
     "DPMixture": (_clustering, ("columns", "group")),
     "DPMixtureRegressor": (_regression, ("columns", "group")),

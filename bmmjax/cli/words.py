@@ -36,6 +36,15 @@ def words(
     min_df: Annotated[
         int, typer.Option(min=0, metavar="N", help="Score the words of at least N documents.")
     ] = 2,
+    stop_words: Annotated[
+        str | None,
+        typer.Option(
+            "--stop-words",
+            "--stop-list",
+            metavar="english|FILE",
+            help="Words to leave out: a built-in list, or a file of them.",
+        ),
+    ] = None,
     sort: Annotated[Score, typer.Option(help="The score to rank by.")] = "mixture",
     encoding: options.Encoding = None,
     output: options.Output = None,
@@ -54,8 +63,10 @@ def words(
         raise ValueError(
             f"--vocabulary and --doc-lengths go with a .mtx file, and {path} is not one. Drop them."
         )
-    outputs.check_outputs([path, *companions], output=output, plot=plot, pattern=pattern)
+    stop_file = None if stop_words in (None, "english") else Path(str(stop_words))
+    outputs.check_outputs([path, *companions, stop_file], output=output, plot=plot, pattern=pattern)
     reading = Reading(encoding)
+    stop_list = stop_words if stop_file is None else corpora.read_stop_words(stop_file, reading)
     if is_matrix_file(path):
         corpus = corpora.read_count_matrix(path, vocabulary, doc_lengths, reading)
     else:
@@ -63,7 +74,7 @@ def words(
 
     context.start_jax(device)
     with context.naming(path, *companions):
-        table = word_table(*corpus.without_rare(min_df), corpora.AXES)
+        table = word_table(*corpus.without_rare(min_df), corpora.AXES, stop_list)
     table = table.sort_values(sort, ascending=False, kind="stable")
     if output is not None:
         write_table(table, output)

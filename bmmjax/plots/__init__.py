@@ -5,10 +5,11 @@ they tell apart also differs in shape, line or place.
 """
 
 from bmmjax.plots.classes import calibration, confusion, decision_regions
+from bmmjax.plots.count_rows import funnel, residual_trend
 from bmmjax.plots.counts import components, residuals, series, shrinkage
 from bmmjax.plots.mixtures import clusters, density, regression, similarity, traces
 from bmmjax.plots.panels import alluvial, trajectories
-from bmmjax.plots.scores import variants, words
+from bmmjax.plots.scores import variants, volcano, words
 
 __all__ = [
     "alluvial",
@@ -18,7 +19,9 @@ __all__ = [
     "confusion",
     "decision_regions",
     "density",
+    "funnel",
     "regression",
+    "residual_trend",
     "residuals",
     "series",
     "shrinkage",
@@ -26,5 +29,6 @@ __all__ = [
     "traces",
     "trajectories",
     "variants",
+    "volcano",
     "words",
 ]

@@ -15,6 +15,7 @@ from bmmjax.betabinom.count_pairs import CountPairs
 from bmmjax.betabinom.estimator import BetaBinomialMixture
 from bmmjax.betabinom.mixture_fits import MixtureFits
 from bmmjax.plots import style
+from bmmjax.plots.count_rows import fitted_rows, mixture_rows
 
 _SIMULATED = 400_000
 _RANDOMISATIONS = 5
@@ -121,7 +122,7 @@ def shrinkage(
 
 
 def residuals(
-    model: BetaBinomialMixture,
+    model: Any,
     h: Any = None,
     n: Any = None,
     sample_weight: Any = None,
@@ -129,14 +130,15 @@ def residuals(
     ax: Axes | None = None,
 ) -> Axes:
     """Randomised quantile residuals against normal quantiles. A true model keeps them near the line."""
-    pairs = _pairs(model, h, n, sample_weight)
-    # Evenly spaced picks repeat each pair as often as its weight says.
-    total = pairs.frequency.sum()
-    size = int(np.clip(round(total), 1, 50_000))
-    picks = np.searchsorted(np.cumsum(pairs.frequency), (np.arange(size) + 0.5) * total / size)
+    if not hasattr(model, "coefficients_"):
+        rows = mixture_rows(model, *_pairs(model, h, n, sample_weight)[:3])
+    elif h is None and n is None:
+        rows = fitted_rows(model)
+    else:
+        raise ValueError("The residuals of a regression are those of its fitted rows. Leave out h and n.")
+    size = len(chosen := rows.evenly_spaced(50_000))
     # One unlucky randomisation would look like an outlier, so each point is the median of several.
-    repeated = model.residuals(*(np.tile(part[picks], _RANDOMISATIONS) for part in pairs[:2]))
-    values = np.median(np.sort(repeated.reshape(_RANDOMISATIONS, size)), axis=0)
+    values = np.median(np.sort(rows.residuals(chosen, range(_RANDOMISATIONS))), axis=0)
     rank = np.arange(1, size + 1)
     normal = ndtri((rank - 0.375) / (size + 0.25))
     # The middle is so crowded that one point for each small step is enough.

@@ -1,10 +1,10 @@
-"""Plots of word and variant scores."""
+"""Plots of many series: word scores, variant scores and tests."""
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from bmmjax._runtime.options import choice, whole_number
+from bmmjax._runtime.options import choice, proportion, whole_number
 from bmmjax.plots import style
 
 _SCORES = {
@@ -18,7 +18,7 @@ _SCORES = {
 
 def _require(table: pd.DataFrame, columns: list[str], maker: str) -> None:
     if absent := [name for name in columns if name not in getattr(table, "columns", ())]:
-        raise ValueError(f"scores has no column {absent[0]!r}. Give the table that {maker} returns.")
+        raise ValueError(f"The table has no column {absent[0]!r}. Give the table that {maker} returns.")
 
 
 def words(
@@ -59,4 +59,25 @@ def variants(scores: pd.DataFrame, n_labels: int = 5, *, ax: Axes | None = None)
     style.plain_numbers(ax.xaxis)
     style.plain_numbers(ax.yaxis)
     style.legend(ax, entries)
+    return ax
+
+
+def volcano(tests: pd.DataFrame, fdr: float = 0.05, n_labels: int = 10, *, ax: Axes | None = None) -> Axes:
+    """The p-values of `regress_many` against its estimates. Those with a q-value up to `fdr` stand out."""
+    _require(tests, ["estimate", "p_value", "q_value"], "regress_many")
+    ranked = tests.dropna(subset=["estimate", "p_value"]).sort_values("p_value", kind="stable")
+    x, y = ranked["estimate"].to_numpy(), -np.log10(np.maximum(ranked["p_value"].to_numpy(), 1e-300))
+    found, look = ranked["q_value"].to_numpy() <= proportion(fdr, "fdr"), style.dots(len(ranked))
+    ax = style.prepare(ax, "Effects and their evidence", "estimate (log odds ratio)", "−log₁₀ p")
+    others = ax.scatter(x[~found], y[~found], color=style.GREY, **look)
+    chosen = ax.scatter(x[found], y[found], color=style.colour(0), marker="D", **look)
+    ax.axvline(0, color=style.LIGHT_GREY, linewidth=1, zorder=0)
+    ax.margins(0.1)
+    style.name_points(
+        ax,
+        x[found][:200],
+        y[found][:200],
+        ranked.index[found][: whole_number(n_labels, "n_labels", smallest=0)].tolist(),
+    )
+    style.legend(ax, [(chosen, f"q ≤ {fdr:g} ({found.sum():,})"), (others, f"others ({(~found).sum():,})")])
     return ax

@@ -20,6 +20,7 @@ from bmmjax.plots.figures import write_figure
 AWKWARD = [r"$\frac$", "_hidden", "a\x1b[2J"]
 WORDS = pd.DataFrame({"word": [*AWKWARD, "the"], "total_count": [5, 50, 400, 900], "mixture": [9.0, 5, 7, 0]})
 VARIANTS = pd.DataFrame({"variant": AWKWARD, "delta_bic": [900, np.nan, -3], "passed": [True, False, False]})
+TESTS = pd.DataFrame({"estimate": [2, -1, np.nan], "p_value": [0, 0.1, 1], "q_value": [0, 0.2, 1]}, AWKWARD)
 
 CLASSIFIER = "dp mixture classifier"
 PLOTS = {
@@ -27,6 +28,9 @@ PLOTS = {
     "shrinkage": lambda **ax: plots.shrinkage(fitted("beta-binomial mixture"), **ax),
     "residuals": lambda **ax: plots.residuals(fitted("beta-binomial mixture"), H, N, **ax),
     "series": lambda **ax: plots.series(bmmjax.fit_many(H, N, by=(AWKWARD * 4)[:10]), **ax),
+    "funnel": lambda **ax: plots.funnel(fitted("beta-binomial mixture"), 0.5, **ax),
+    "residual_trend": lambda **ax: plots.residual_trend(fitted("beta-binomial regression"), "side", **ax),
+    "volcano": lambda **ax: plots.volcano(TESTS, **ax),
     "words": lambda **ax: plots.words(WORDS, n_labels=3, **ax),
     "variants": lambda **ax: plots.variants(VARIANTS, **ax),
     "density": lambda **ax: plots.density(fitted("dp mixture"), TABLE, **ax),
@@ -168,3 +172,19 @@ def test_letters_without_a_font_give_one_warning(tmp_path):
         write_figure(tmp_path / "f.png", panels)
     assert ["An .svg keeps them" in str(warning.message) for warning in caught] == [True]
     assert "\U00010001" in (tmp_path / "f.svg").read_text("utf-8")
+
+
+def test_the_funnel_holds_the_share_of_rows_that_it_says(ax):
+    generator = np.random.default_rng(0)
+    n = generator.integers(20, 400, 4000)
+    h = generator.binomial(n, generator.beta(6, 14, 4000))
+    plots.funnel(bmmjax.BetaBinomialMixture(1).fit(h, n), ax=ax)
+    inside = ax.collections[1].get_paths()[0].contains_points(np.c_[n, h / n])
+    assert inside.mean() == pytest.approx(0.95, abs=0.015)
+
+
+def test_residuals_rise_with_a_covariate_that_the_model_lacks(ax):
+    age = pd.Series(np.linspace(-1, 1, 300), name="age")
+    model = bmmjax.BetaBinomialMixture(1).fit(np.random.default_rng(0).binomial(50, 0.5 + 0.2 * age), 50)
+    means = plots.residual_trend(model, age, ax=ax).containers[0][0].get_ydata()
+    assert (ax.get_xlabel(), means[0] < -1, means[-1] > 1) == ("age", True, True)

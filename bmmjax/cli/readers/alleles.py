@@ -54,14 +54,14 @@ def _vcf_names(path: Path, rows: int, reading: Reading) -> list[str]:
     return names
 
 
+def read_names(path: Path, rows: int, reading: Reading) -> list[str]:
+    is_vcf = ".vcf" in path.name.lower()
+    return _vcf_names(path, rows, reading) if is_vcf else read_list(path, "variant", (rows,), reading)
+
+
 def read_alleles(files: AlleleFiles, reading: Reading) -> Alleles:
     ad, dp = read_matrix(files.ad), read_matrix(files.dp)
-    if files.names is None:
-        return Alleles(ad, dp, None)
-    is_vcf, rows = ".vcf" in files.names.name.lower(), dp.shape[0]
     names = (
-        _vcf_names(files.names, rows, reading)
-        if is_vcf
-        else read_list(files.names, "variant", (rows,), reading)
+        None if files.names is None else np.array(read_names(files.names, dp.shape[0], reading), dtype=object)
     )
-    return Alleles(ad, dp, np.array(names, dtype=object))
+    return Alleles(ad, dp, names)

@@ -1,5 +1,6 @@
 """Word counts from texts, or from a matrix and its vocabulary."""
 
+import re
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
@@ -69,6 +70,15 @@ def read_texts(path: Path, pattern: str, reading: Reading) -> Corpus:
         )
     matrix = as_matrix(counts.sorted_indices(), "counts")
     return Corpus(matrix, vectorizer.get_feature_names_out(), matrix.sum(axis=1))
+
+
+def read_stop_words(path: Path, reading: Reading) -> list[str]:
+    """Words between spaces, commas or lines. Published lists begin a comment with # or |."""
+    text = re.sub(r"[#|].*", "", unicodedata.normalize("NFC", read_text(path, reading)))
+    if not (listed := re.findall(r'[^\s,;"]+', text)):
+        raise ValueError(f"{path} has no words. Give one stop word per line.")
+    # Texts are split at apostrophes, so "don't" also has to stop "don".
+    return [*listed, *(part for word in listed if re.search("['’]", word) for part in re.split("['’]", word))]
 
 
 def _read_lengths(path: Path, documents: int, reading: Reading) -> NDArray:
