@@ -61,6 +61,8 @@ def write_counts(folder, generator):
     for name, counts in {"AD": generator.binomial(depth, rates), "DP": depth}.items():
         write_matrix(folder / f"{name}.mtx.gz", counts)
         write_matrix(folder / "cellsnp_folder" / f"cellSNP.tag.{name}.mtx", counts)
+    samples = {"group": ["control", "treated"] * 20, "age": generator.integers(20, 80, 40)}
+    pd.DataFrame(samples).to_csv(folder / "samples.csv", index=False)
     (folder / "variants.txt").write_text("".join(f"{place}A>G\n" for place in range(1, 5)))
     sites = "".join(f"chrM\t{place}\t.\tA\tG\t.\tPASS\t.\n" for place in range(1, 5))
     header = "##fileformat=VCFv4.2\n#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO\n"
