@@ -25,11 +25,12 @@ class ClusterSums(NamedTuple):
 
     def merged(self, destination: NDArray, size: int) -> "ClusterSums":
         counts = _sum_by(destination, self.counts, size)
-        means = _sum_by(destination, self.counts * self.means, size) / np.maximum(counts, 1)
+        means = _sum_by(destination, self.counts * self.means, size) / np.where(counts > 0, counts, 1)
         squares = _sum_by(
             destination, self.squares + self.counts * (self.means - means[destination]) ** 2, size
         )
-        sizes = np.bincount(destination, self.sizes, size).astype(int)
+        sizes = np.bincount(destination, self.sizes, size)
+        sizes = sizes if (sizes % 1).any() else sizes.astype(int)
         return ClusterSums(sizes, counts, means, squares, _sum_by(destination, self.levels, size))
 
     def describe(self, encoding: Encoding) -> pd.DataFrame:
@@ -46,20 +47,31 @@ class ClusterSums(NamedTuple):
         return pd.DataFrame(columns).rename_axis("cluster")
 
 
-def sum_clusters(x: NDArray, encoding: Encoding, labels: NDArray, size: int) -> ClusterSums:
+def sum_clusters(
+    x: NDArray, encoding: Encoding, labels: NDArray, size: int, weights: NDArray | None = None
+) -> ClusterSums:
     """The sums of the encoded rows x in each of `size` clusters."""
     numbers, codes = np.split(x, [len(encoding.numeric)], axis=1)
     tables = [np.zeros((size, 0), int)]
     for column, count in zip(codes.T, map(len, encoding.levels.values()), strict=True):
         pairs = (labels * count + column)[~np.isnan(column)].astype(int)
-        tables.append(np.bincount(pairs, minlength=size * count).reshape(size, count))
+        tables.append(
+            np.bincount(pairs, None if weights is None else weights[~np.isnan(column)], size * count).reshape(
+                size, count
+            )
+        )
     # Each row starts as a cluster by itself, and these are merged.
     zeros = np.broadcast_to(0.0, numbers.shape)
-    rows = ClusterSums(np.ones(len(x)), ~np.isnan(numbers), np.nan_to_num(numbers), zeros, zeros[:, :0])
+    sizes = np.ones(len(x)) if weights is None else weights
+    rows = ClusterSums(
+        sizes, ~np.isnan(numbers) * sizes[:, None], np.nan_to_num(numbers), zeros, zeros[:, :0]
+    )
     return rows.merged(labels, size)._replace(levels=np.concatenate(tables, axis=1))
 
 
-def describe_clusters(x: NDArray, encoding: Encoding, labels: NDArray, size: int) -> pd.DataFrame:
+def describe_clusters(
+    x: NDArray, encoding: Encoding, labels: NDArray, size: int, weights: NDArray | None = None
+) -> pd.DataFrame:
     """One row per cluster. In a distributed job, x and `labels` are this process's part."""
-    parts = ClusterSums._make(map(processes.concatenate, sum_clusters(x, encoding, labels, size)))
+    parts = ClusterSums._make(map(processes.concatenate, sum_clusters(x, encoding, labels, size, weights)))
     return parts.merged(np.arange(len(parts.sizes)) % size, size).describe(encoding)

@@ -123,7 +123,7 @@ def holds_numbers(column: pd.Series) -> bool:
     return kind.startswith(("floating", "integer", "mixed", "decimal", "empty", "complex"))
 
 
-def _warn_ignored(column: pd.Series, is_ignored: NDArray, cause: str) -> None:
+def warn_ignored(column: pd.Series, is_ignored: NDArray, cause: str) -> None:
     if not is_ignored.any():
         return
     warning = UnseenValueWarning(
@@ -228,7 +228,7 @@ class Encoding(NamedTuple):
                 x[:, position] = np.clip(_place_between(self.levels[name], column), 0, 1).round()
             elif name in self.levels:
                 codes = find_labels(self.levels[name], column)
-                _warn_ignored(column, (codes < 0) & column.notna().to_numpy(), "")
+                warn_ignored(column, (codes < 0) & column.notna().to_numpy(), "")
                 x[:, position] = np.where(codes < 0, np.nan, codes)
             else:
                 with np.errstate(over="ignore"):
@@ -237,7 +237,7 @@ class Encoding(NamedTuple):
             if name in frame and not frame[name].isin([value]).all():
                 is_given = (frame[name].notna() & ~frame[name].isin(_MISSING_AS_TEXT)).to_numpy()
                 cause = f": in training it was always {'missing' if pd.isna(value) else value}"
-                _warn_ignored(frame[name], is_given & (find_labels([value], frame[name]) < 0), cause)
+                warn_ignored(frame[name], is_given & (find_labels([value], frame[name]) < 0), cause)
         return np.clip(x, -1e100, 1e100)
 
     def offsets(self, frame: pd.DataFrame) -> NDArray:

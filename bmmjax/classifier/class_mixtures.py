@@ -131,14 +131,14 @@ def fit_class_mixtures(
     rows, size = make_class_rows(x, y, rounding_variance), sampler.n_components
     labels = np.zeros(rows.valid.shape, int)
     if not schedule.one_cluster:
-        labels.flat[rows.position[: len(x)]] = _initial_labels(positions, y, size, generator)
+        labels.flat[rows.position] = _initial_labels(positions, y, size, generator)
     held_sweeps = schedule.n_sweeps if schedule.one_cluster else _HELD_SWEEPS
     chain = Chains(ShardedRows(rows, [current_device()]), generator, held_sweeps, tick)
     chain.start(sampler, [labels])
 
     def draw_at(sweep: int) -> tuple[Any, ...]:
         chain.advance_to(sweep)
-        ((parameters, statistics, counts, labels, _),) = chain.draws()
+        ((parameters, statistics, counts, labels, *_),) = chain.draws()
         mass = counts + parameters.prior_state["concentration"] / size
         return statistics.reshape(*counts.shape, -1), parameters.hyper, mass, labels + size * y
 

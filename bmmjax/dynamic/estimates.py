@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from bmmjax import partitions
 from bmmjax.partitions.agreement import cross_tables
-from bmmjax.partitions.labels import by_falling_size
+from bmmjax.partitions.support import supported_partition
 
 
 class Estimate(NamedTuple):
@@ -22,28 +22,6 @@ def normalise(weights: NDArray) -> NDArray:
     """Probabilities along the last axis. Without any weight they are equal."""
     weights = weights + 1e-300
     return weights / weights.sum(axis=-1, keepdims=True)
-
-
-def _support(labels: NDArray, draws: NDArray) -> NDArray:
-    """The share of draws in which each cluster and some drawn one are each other's largest part."""
-    tables = cross_tables(draws, labels, (int(draws.max()) + 1, labels.max() + 1))
-    home = tables.argmax(axis=1)
-    return (np.take_along_axis(tables.argmax(axis=2), home, 1) == np.arange(labels.max() + 1)).mean(axis=0)
-
-
-def supported_partition(draws: NDArray) -> NDArray:
-    """The partition of least expected variation of information, without clusters that most draws lack.
-
-    That loss hedges on subjects who lie between two clusters by setting them apart, which would read as a
-    split and then a merge. They join their likeliest other cluster.
-    """
-    labels = partitions.point_estimate(draws)
-    support = _support(labels, draws)
-    is_firm = support >= min(0.5, support.max())
-    if is_firm.all():
-        return labels
-    likeliest = np.where(is_firm, partitions.membership(labels, draws), -1).argmax(axis=1)
-    return by_falling_size(np.where(is_firm[labels], labels, likeliest))
 
 
 def estimate(draws: NDArray, seen: NDArray, kept: NDArray, n_components: int) -> Estimate:

@@ -46,8 +46,8 @@ class Linked(NamedTuple):
             [visit, *(labels == jnp.arange(self.n_links)[:, None] for labels in neighbours)]
         )
 
-    def positions(self, block: Block) -> Array:
-        visit = jnp.where(block.values[-3] > 0, self.kernel.positions(self._visit(block)), 0)
+    def positions(self, block: Block, hyper: Arrays) -> Array:
+        visit = jnp.where(block.values[-3] > 0, self.kernel.positions(self._visit(block), hyper), 0)
         return jnp.concatenate([visit, _LABEL_SPACING * block.values[-2:]])
 
     def central_atoms(self, statistics: Array, hyper: Arrays) -> Arrays:

@@ -20,7 +20,7 @@ class Panel(NamedTuple):
     followed: AnyArray  # whether this visit or a later one has; other labels say nothing, and do not count
     valid: AnyArray  # (blocks, subjects): False for padding
     rounding_variance: AnyArray  # (columns, 1)
-    position: AnyArray  # of each original subject, in the flattened blocks; padded like them
+    position: AnyArray  # of each original subject, in the flattened blocks
 
     def block(self, index: Any) -> Block:
         return Block(self.values[index], self.observed[index], self.rounding_variance)
@@ -34,7 +34,8 @@ def make_panel(x: NDArray, rounding_variance: ArrayLike = 0.0) -> Panel:
     step = max(16, bucket(n_subjects, 16) // 4)
     used = slice(-(-n_subjects // step) * step if len(rows.valid) == 1 else None)
     values, observed = (
-        a.reshape(len(a), n_times, width, -1)[..., used] for a in (rows.values, rows.observed)
+        a.reshape(len(a), n_times, width, -1)[..., used]
+        for a in (rows.values, rows.observed & rows.valid[:, None])
     )
     present = observed.any(axis=2)
     followed = np.logical_or.accumulate(present[:, ::-1], axis=1)[:, ::-1].copy()
@@ -46,7 +47,7 @@ def make_panel(x: NDArray, rounding_variance: ArrayLike = 0.0) -> Panel:
         followed,
         rows.valid[:, used],
         variance,
-        rows.position[: rows.valid[:, used].size],
+        rows.position,
     )
 
 

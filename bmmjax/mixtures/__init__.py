@@ -1,6 +1,7 @@
 """Dirichlet-process mixtures for numpyro: kernels, weight priors, the model and its Gibbs sampler."""
 
 from bmmjax.mixtures.classes import OneMixtureAClass
+from bmmjax.mixtures.kernels.adaptive import AdaptiveStudent
 from bmmjax.mixtures.kernels.base import Block, ConjugateKernel, Kernel
 from bmmjax.mixtures.kernels.categorical import Categorical
 from bmmjax.mixtures.kernels.full import FullNormal
@@ -15,6 +16,7 @@ from bmmjax.mixtures.priors.hierarchical import HierarchicalDirichletProcess
 from bmmjax.mixtures.priors.pitman_yor import PitmanYor
 
 __all__ = [
+    "AdaptiveStudent",
     "Block",
     "Categorical",
     "ConjugateKernel",

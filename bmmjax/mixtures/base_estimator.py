@@ -14,11 +14,12 @@ from bmmjax._tables.distributed import all_labels, gaps_anywhere
 from bmmjax._tables.encoding import Encoding
 from bmmjax._tables.row_labels import find_labels, row_namer
 from bmmjax.mixtures import Kernel, WeightPrior, options
-from bmmjax.mixtures.chains import run_gibbs
+from bmmjax.mixtures.chains import Plan
 from bmmjax.mixtures.components import NEW_GROUP, POOLED, predictive_mixture
+from bmmjax.mixtures.draws import Run
 from bmmjax.mixtures.gibbs import Sampler
+from bmmjax.mixtures.methods import Table
 from bmmjax.mixtures.models import checked_given
-from bmmjax.mixtures.rows import make_rows
 from bmmjax.mixtures.sampled_estimator import SampledEstimator
 
 
@@ -84,46 +85,45 @@ class MixtureEstimator(SampledEstimator):
         self.device = device
         self.checkpoint = checkpoint
 
-    def _sample_posterior(
+    def _prepare(
         self, frame: pd.DataFrame, encoding: Encoding, groups: Any, given: Any = None
-    ) -> NDArray:
-        """Returns the encoded rows."""
-        x, chosen, n_rows = (
-            encoding.encode(frame),
-            self.get_params(deep=False),
-            sum(processes.gather(len(frame))),
+    ) -> tuple[Table, Sampler, Plan]:
+        """From the options and the data. It keeps the encoding, the groups and the seed."""
+        x, chosen = encoding.encode(frame), self.get_params(deep=False)
+        method, n_rows = (
+            choice(self.method, "method", ("gibbs", "nuts", "svi")),
+            sum(processes.gather(len(x))),
         )
-        method = choice(self.method, "method", ("gibbs", "nuts", "svi"))
         if method != "gibbs" and (self.checkpoint is not None or len(job_devices()) > 1):
             raise ValueError(f"method is {method!r}, but checkpoints and several devices need 'gibbs'.")
         codes, names = (None, None) if groups is None else _number_groups(groups, len(x))
         kernel = options.make_kernel(self.kernel, self.variance, encoding).for_data(gaps_anywhere(x))
-        prior = options.make_prior(
-            self.prior, self.concentration, self.discount, None if names is None else len(names)
+        n_groups = None if names is None else len(names)
+        prior = options.make_prior(self.prior, self.concentration, self.discount, n_groups)
+        sampler, plan = (
+            Sampler(kernel, prior, options.first_truncation(chosen, x.shape[1])),
+            options.make_plan(chosen, n_rows, x.shape[1]),
         )
-        sampler = Sampler(kernel, prior, options.first_truncation(chosen))
-        plan, given = options.make_plan(chosen, n_rows, x.shape[1]), checked_given(given, kernel, len(x))
         options.check_mixture_fits(sampler, plan, n_rows, can_grow=method == "gibbs")
-        rows = make_rows(x, codes, encoding.rounding_variance, given)
-        if method == "gibbs":
-            run = run_gibbs(rows, sampler, plan)
-        else:
-            from bmmjax.mixtures.gradient_inference import run_gradient_method
-
-            run = run_gradient_method(method, x, codes, given, rows, sampler, plan)
-
+        data = Table(
+            x, encoding.rounding_variance, codes, checked_given(given, kernel, len(x)), np.ones(len(x), bool)
+        )
         self._encoding, self._seed, self.groups_ = encoding, plan.seed, names
+        return data, sampler, plan
+
+    def _keep(self, run: Run, doubt: str = "") -> None:
         self._mixture = predictive_mixture(run)
-        self._record_run(run, can_grow=not options.is_finite(self.prior))
-        return x
+        self._record_run(run, not options.is_finite(self.prior), doubt)
 
     def _check_training_rows(self, n_rows: int) -> None:
         if n_rows != (n_trained := self._run.draws.labels.shape[-1]):
             raise ValueError(f"X is not the {n_trained:,} training rows. For other rows, use score.")
 
-    def _describe(self, x: NDArray, labels: NDArray) -> pd.DataFrame:
+    def _describe(self, x: NDArray, labels: NDArray, weights: NDArray | None = None) -> pd.DataFrame:
         """`labels` are those of all processes' rows."""
-        return describe_clusters(x, self._encoding, labels[processes.local_part(len(x))], labels.max() + 1)
+        return describe_clusters(
+            x, self._encoding, labels[processes.local_part(len(x))], labels.max() + 1, weights
+        )
 
     def _group_positions(self, groups: Any, n_rows: int) -> NDArray:
         """Rows without a group come from the training rows as a whole, and an unseen label is a new group."""

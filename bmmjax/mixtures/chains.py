@@ -17,6 +17,7 @@ from bmmjax._runtime.compilation import make_room_for_programs
 from bmmjax._runtime.devices import double_precision, job_devices, on_accelerator
 from bmmjax._runtime.progress import progress_bar
 from bmmjax._runtime.threads import in_parallel, one_blas_thread
+from bmmjax.mixtures.diagnostics import Diagnostics
 from bmmjax.mixtures.draws import Draws, Run, fills, record, stack
 from bmmjax.mixtures.gibbs import Sampler, State
 from bmmjax.mixtures.sharding import ShardedRows
@@ -25,6 +26,14 @@ _SETTLING_SWEEPS = 50
 _WORK_PER_CALL = 2e9  # multiplications: under a second on a CPU, so that Ctrl-C is heard
 _ACCELERATOR_FACTOR = 50
 _SECONDS_BETWEEN_SAVES, _WORK_FOR_EACH_SAVE = 2.0, 20
+
+
+Judge = Callable[[Draws], tuple[Draws, Diagnostics]]
+"""Says whether the chains have converged, and may add to their draws."""
+
+
+def judge_by_traces(draws: Draws) -> tuple[Draws, Diagnostics]:
+    return draws, draws.diagnose()
 
 
 class Plan(NamedTuple):
@@ -112,12 +121,12 @@ class _PlannedChains(Chains):
         self.advance_to(stops[len(self.recorded) + 1])
         self.recorded.append(self.draws())
 
-    def result(self) -> Run | None:
+    def result(self, judge: Judge) -> Run | None:
         """At the end of their length: the run, unless the chains have to go on."""
         if self.grew():
             return None
         draws, self.recorded = stack(list(zip(*self.recorded, strict=True))), []
-        diagnostics = draws.diagnose()
+        draws, diagnostics = judge(draws)
         is_worth_waiting = self.plan.patient or diagnostics.partitions_agree
         if diagnostics.converged or 2 * self.length > self.plan.max_sweeps or not is_worth_waiting:
             return Run(self.sampler, draws, diagnostics, self.length, self.is_full())
@@ -169,7 +178,7 @@ def _checkpointer(chains: _PlannedChains, checkpoint: Checkpoint | None) -> Call
     return save_if_due
 
 
-def run_gibbs(rows: Any, sampler: Sampler, plan: Plan) -> Run:
+def run_gibbs(rows: Any, sampler: Sampler, plan: Plan, judge: Judge = judge_by_traces) -> Run:
     """`rows` are `Rows`, or a `Panel` for its sampler."""
     make_room_for_programs()
     settings = sampler, plan._replace(progress=None, checkpoint=None), len(job_devices())
@@ -189,5 +198,5 @@ def run_gibbs(rows: Any, sampler: Sampler, plan: Plan) -> Run:
             while chains.sweeps < chains.length:
                 chains.go_on()
                 save_if_due()
-            if (run := chains.result()) is not None:
+            if (run := chains.result(judge)) is not None:
                 return run

@@ -49,7 +49,7 @@ class PredictiveMixture(NamedTuple):
 
 def thinned(run: Run) -> Draws:
     """The draws that predictions use. Where each has many clusters or rows, fewer are enough."""
-    clusters = run.draws.traces()["n_clusters"].mean() + 1
+    clusters = np.count_nonzero(run.draws.counts.sum(axis=-2), axis=-1).mean() + 1
     wanted = _COMPONENTS if run.draws.labels.shape[-1] < _MANY_ROWS else _COMPONENTS_OF_MANY_ROWS
     return run.draws.flat(int(np.clip(wanted / clusters, _FEWEST_DRAWS, MOST_DRAWS)))
 

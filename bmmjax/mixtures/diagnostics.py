@@ -15,6 +15,7 @@ from bmmjax.partitions.agreement import paired_adjusted_rand
 
 LARGEST_R_HAT = 1.1
 LARGEST_DISAGREEMENT = 0.05
+LEAST_AGREEMENT_OF_HALVES = 0.9
 _ROWS_COMPARED, _TIMES_COMPARED, _PAIRS_COMPARED = 5000, 20, 8
 
 
@@ -81,6 +82,9 @@ class Diagnostics(NamedTuple):
     unsettled: list[str]  # the traces with a large R-hat, unless their differences are negligible
     within_chains: float
     between_chains: float
+    # Where clusters are groups of components, these compare the clusters of two halves of the chains.
+    between_halves: float | None = None
+    counts_agree: bool = True
 
     @property
     def partitions_agree(self) -> bool:
@@ -88,10 +92,18 @@ class Diagnostics(NamedTuple):
 
     @property
     def converged(self) -> bool:
-        return self.partitions_agree and not self.unsettled
+        return not self.failed_tests()
 
     def failed_tests(self) -> list[str]:
         """A clause for each test that failed."""
+        if self.between_halves is not None:
+            if not self.counts_agree:
+                return ["two halves of the chains find different numbers of clusters"]
+            is_low = self.between_halves < LEAST_AGREEMENT_OF_HALVES
+            return is_low * [
+                f"the clusters from two halves of the chains have an adjusted Rand index of "
+                f"{self.between_halves:.2f}, which should be at least {LEAST_AGREEMENT_OF_HALVES}"
+            ]
         failures = [
             f"R-hat of {name} is {self.r_hat[name]:.3g}, and should be below {LARGEST_R_HAT}"
             for name in self.unsettled

@@ -22,6 +22,17 @@ class Draws(NamedTuple):
     counts: NDArray
     labels: NDArray
     log_likelihood: NDArray
+    clusters: AnyArray = None  # the cluster of each component, named by one of its components
+
+    def cluster_labels(self) -> NDArray:
+        if self.clusters is None:
+            return self.labels
+        flat = zip(
+            self.clusters.reshape(-1, self.clusters.shape[-1]),
+            self.labels.reshape(-1, self.labels.shape[-1]),
+            strict=True,
+        )
+        return np.reshape([clusters[labels] for clusters, labels in flat], self.labels.shape)
 
     def spaced(self, most: int | None) -> NDArray:
         """The positions of at most `most` evenly spaced draws, counting through the chains in turn."""
@@ -46,13 +57,16 @@ class Draws(NamedTuple):
         sizes = self.counts.sum(axis=-2)
         learned = {name: x for name, x in self.parameters.prior_state.items() if x.ndim < sizes.ndim}
         layered = {"n_clusters": (sizes > 0).sum(axis=-1), **learned}
+        if self.clusters is not None:
+            is_named = (self.clusters == np.arange(sizes.shape[-1])) & (sizes > 0)
+            layered |= {"n_clusters": is_named.sum(axis=-1), "n_components": layered["n_clusters"]}
         tails = [1 / x for name, x in self.parameters.hyper.items() if name.endswith("tails")]
         layered |= {"inverse_tail_df": tails[0]} if tails else {}
         means = {name: x.mean(axis=2) if x.ndim == 3 else x for name, x in layered.items()}
         return {"log_likelihood": self.log_likelihood, **means}
 
     def diagnose(self) -> Diagnostics:
-        return diagnose(self.traces(), self.labels)
+        return diagnose(self.traces(), self.cluster_labels())
 
 
 class Run(NamedTuple):

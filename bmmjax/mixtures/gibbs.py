@@ -54,8 +54,7 @@ def by_completeness(kernel: Kernel, rows: Rows, index: Array, step: Callable[[Ke
     complete = kernel.for_data(np.zeros((1, kernel.width)))
     if complete == kernel or not kernel.has_latent or len(rows.valid) == 1:
         return step(kernel)
-    is_complete = (rows.observed[index] | ~rows.valid[index]).all()
-    return lax.cond(is_complete, lambda: step(complete), lambda: step(kernel))
+    return lax.cond(rows.observed[index].all(), lambda: step(complete), lambda: step(kernel))
 
 
 def draw_labels(
@@ -132,7 +131,10 @@ class Sampler:
         hyper = old.hyper
         if kernel.has_latent:
             blocks = rows._replace(values=imputed).block(slice(None))
-            hyper, imputed = kernel.update_latent(stream, hyper, blocks, rows.valid)
+            # Heavy tails from the start would explain a small, far cluster away.
+            hyper, imputed = select(
+                is_free, kernel.update_latent(stream, hyper, blocks, rows.valid), (hyper, imputed)
+            )
             rows = rows._replace(values=imputed)
 
         # A conjugate kernel redraws the atoms of empty components, so the hyperparameters can ignore them.
@@ -155,6 +157,7 @@ class Sampler:
 
         prior_state, log_weights = prior.update(stream, prior_state, partition.counts, labels.size)
         if kernel.is_conjugate:  # the moves above have summed the rows already
+            hyper = kernel.update_collapsed(stream, hyper, partition.statistics)
             atoms = kernel.draw_atoms(stream, partition.statistics, hyper)
         else:
             sums = functools.partial(sum_by_component, rows, partition.labels, k)

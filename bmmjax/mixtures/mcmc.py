@@ -105,7 +105,7 @@ class Gibbs(MCMCKernel):
         """From `init_params`, in the sampler's layout. The rows have this `shape`."""
         if not isinstance(init_params, dict) or set(init_params) != {"labels"}:
             raise ValueError("Gibbs starts from labels alone. Give init_params={'labels': ...}, or none.")
-        labels, size = init_params["labels"], self._sampler.n_components
+        labels, size = jnp.asarray(init_params["labels"]), self._sampler.n_components
         if labels.shape != shape or not jnp.issubdtype(labels.dtype, jnp.integer):
             raise ValueError(
                 f"init_params['labels'] is {labels.dtype} of shape {labels.shape} for one chain, but must be "
@@ -139,7 +139,7 @@ class Gibbs(MCMCKernel):
         bound.apply_defaults()
         x = np.asarray(bound.arguments["x"], float)
         self._sampler, self._rows, n_clusters = self._prepare(x, bound.arguments)
-        self._position, self._n_tuning = self._rows.position[: len(x)], num_warmup // 2
+        self._position, self._n_tuning = self._rows.position, num_warmup // 2
         _check_site_values(self._sampler.kernel)
 
         @jax.jit

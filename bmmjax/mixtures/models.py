@@ -139,9 +139,9 @@ def mixture_model(
         x: (rows, columns), with NaN for what is missing. The priors suit standardised numbers.
         groups: each row's group, from 0, for a `HierarchicalDirichletProcess`.
         given: (rows, `kernel.n_given`), for a kernel that takes given values such as trials.
-        cell_variance: the variance v of each column's rounding. It multiplies a normal kernel by
-            exp(−½ Σ_j v_j precision_jj), which keeps tied values from collapsing a cluster. Simulation
-            ignores it.
+        cell_variance: the variance v of rounding, for each column or each value. It multiplies a normal
+            kernel by exp(−½ Σ_j v_j precision_jj), which keeps tied values from collapsing a cluster.
+            Simulation ignores it.
         n_rows: how many rows to simulate, unless `groups` or `given` says.
 
     >>> from numpyro.infer import Predictive
@@ -164,7 +164,7 @@ def mixture_model(
             log_weights = _simulate(kernel, atoms, weights, group, columns)
         else:
             kernel, values = kernel_for(x, kernel), jnp.asarray(x, float).T
-            variance = jnp.broadcast_to(jnp.asarray(cell_variance, float), kernel.width)[:, None]
+            variance = jnp.broadcast_to(jnp.asarray(cell_variance, float), values.shape[::-1]).T
             block = Block(jnp.nan_to_num(values), ~jnp.isnan(values), variance, columns)
             log_weights = _observe(kernel.log_density(atoms, block), weights, group)
     record_parameters(Parameters(hyper, atoms, weights.state, log_weights), sampled)
@@ -184,7 +184,7 @@ def classifier_model(
     Each class has `n_components` separate atoms. The kernel's hyperparameters and the concentration
     are shared. y holds classes from 0, and −1 where a class is unknown, which is then summed out. The
     deterministic site `class_probabilities` is Bayes' rule for every row, as (rows, classes). The other
-    sites, x and `cell_variance` (here also one per value) are as in `mixture_model`.
+    sites, x and `cell_variance` are as in `mixture_model`.
 
     >>> from numpyro.infer import Predictive
     >>> from bmmjax.mixtures import DiagonalNormal

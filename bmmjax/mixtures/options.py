@@ -15,8 +15,8 @@ from bmmjax.mixtures.gibbs import Sampler
 
 MAX_COMPONENTS = 256  # labels are stored in one byte
 MAX_FULL_COLUMNS = 100
-_AUTO_FULL_COLUMNS = 50
-_FEW_ROWS, _FEW_COLUMNS = 2000, 12
+AUTO_FULL_COLUMNS = 50
+_FEW_ROWS, _FEW_COLUMNS, _MANY_ROWS = 2000, 12, 20_000
 MAX_DRAW_BYTES = 8e9
 
 
@@ -50,7 +50,7 @@ def _normal_kernel(name: str, variance: Any, encoding: Encoding) -> mixtures.Ker
                 f"{width} columns."
             )
         return mixtures.KnownVarianceNormal(width, tuple((given / encoding.scale**2).tolist()))
-    if name == "diagonal" or (name == "auto" and width > _AUTO_FULL_COLUMNS):
+    if name == "diagonal" or (name == "auto" and width > AUTO_FULL_COLUMNS):
         return mixtures.DiagonalNormal(width)
     if width > MAX_FULL_COLUMNS:
         raise ValueError(
@@ -109,20 +109,31 @@ def is_finite(prior: Any) -> bool:
     return prior == "finite" or isinstance(prior, mixtures.FiniteMixture)
 
 
-def first_truncation(options: dict[str, Any]) -> int:
+def _joins_components(options: dict[str, Any]) -> bool:
+    return "n_clusters" in options and options["kernel"] == "auto"
+
+
+def first_truncation(options: dict[str, Any], n_columns: int = 1) -> int:
     if options["n_components"] is not None:
         return whole_number(options["n_components"], "n_components", MAX_COMPONENTS)
     if is_finite(options.get("prior")):
         raise ValueError("A finite prior needs n_components, its number of components.")
-    # Components cost NUTS and SVI more, and a panel their square.
-    usual = 32 if options.get("method") == "gibbs" else 10
+    # Components cost NUTS and SVI more, a panel their square, and a wide table the cube of its columns.
+    usual = 20 if _joins_components(options) and n_columns > _FEW_COLUMNS else 32
+    usual = usual if options.get("method") == "gibbs" else 10
     return min(usual, whole_number(options["max_components"], "max_components", MAX_COMPONENTS))
 
 
 def make_plan(options: dict[str, Any], n_rows: int, n_columns: int) -> Plan:
     """Small tables are cheap to sweep, and their posteriors are broad enough to need it."""
     is_small = n_rows <= _FEW_ROWS and n_columns <= _FEW_COLUMNS
-    return plan_with_defaults(options, *((1000, 8, 250) if is_small else (400, 4, 50)))
+    if not _joins_components(options):
+        return plan_with_defaults(options, *((1000, 8, 250) if is_small else (400, 4, 50)))
+    # The clusters settle long before the components do.
+    if is_small:
+        return plan_with_defaults(options, 600, 8, 100)
+    n_sweeps = 400 if n_rows <= _FEW_ROWS else 200 if n_rows <= _MANY_ROWS else 100
+    return plan_with_defaults(options, n_sweeps, 1600 // n_sweeps, max(n_sweeps // 8, 25))
 
 
 def plan_with_defaults(options: dict[str, Any], usual_sweeps: int, stretch: int, n_draws: int) -> Plan:

@@ -187,11 +187,10 @@ def mixture_densities(
     batches: list[Components],
     each: int,
     new: NewRows,
-    summarise: Callable[[NDArray], Any] = np.asarray,
     holders: NDArray | None = None,
     size: int | None = None,
 ) -> NDArray:
-    """The (mixtures, rows) log-densities of mixtures that are `each` consecutive components, or a summary.
+    """The (mixtures, rows) log-densities of mixtures that are `each` consecutive components.
 
     `holders` is (batches, rows). Where it is not −1, the row is one of that component's, and is left out of
     its statistics and of its weight, which must then count rows.
@@ -205,20 +204,16 @@ def mixture_densities(
         parts = [
             _mixture_densities(b, block, groups, h, kernel, each) for b, h in zip(batches, held, strict=True)
         ]
-        return summarise(np.concatenate(jax.device_get(parts)))
+        return np.concatenate(jax.device_get(parts))
 
     return _over_rows(of_block, new, size)
 
 
-def over_draws(
-    run: Run, draws: Draws, new: NewRows, summarise: Callable[[NDArray], Any] = np.asarray
-) -> NDArray:
-    """The (draws, rows) log-densities under each draw's atoms and weights, or a summary of them."""
+def over_draws(run: Run, draws: Draws, new: NewRows) -> NDArray:
+    """The (draws, rows) log-densities under each draw's atoms and weights."""
     components, each = pooled.drawn_components(run, draws)
     batches = components.in_batches(max(COMPONENTS_PER_CALL // each, 1) * each)
-    return mixture_densities(
-        run.sampler.kernel, batches, each, new, lambda x: summarise(x[: len(draws.labels)])
-    )
+    return mixture_densities(run.sampler.kernel, batches, each, new)[: len(draws.labels)]
 
 
 @functools.partial(jax.jit, static_argnames="kernel")

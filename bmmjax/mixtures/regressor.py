@@ -20,6 +20,7 @@ from bmmjax._tables.row_labels import check_same_order, row_namer
 from bmmjax.betabinom import count_checks as checks
 from bmmjax.mixtures import ConjugateKernel, Kernel, options, predictive
 from bmmjax.mixtures.base_estimator import MixtureEstimator
+from bmmjax.mixtures.methods import run_method
 from bmmjax.mixtures.predictive import NewRows
 
 if TYPE_CHECKING:
@@ -55,7 +56,8 @@ class DPMixtureRegressor(RegressorMixin, MixtureEstimator):
 
     Each cluster is a linear regression, and a row weighs the clusters by how well they explain its x. The
     result can bend, change its spread and have several modes. X may have categories and missing values.
-    The options are those of `DPMixture`. A kernel object takes y as its first column.
+    The options are those of `DPMixture`, but the "auto" kernel is a plain normal one.
+    A kernel object takes y as its first column.
 
     >>> x = np.linspace(-3, 3, 120)
     >>> model = DPMixtureRegressor().fit(x, np.abs(x) + np.random.default_rng(0).normal(0, 0.1, 120))
@@ -77,10 +79,11 @@ class DPMixtureRegressor(RegressorMixin, MixtureEstimator):
                 "Give rows whose y differ."
             )
         encoding = options.encoding_for(self.kernel, sample, isinstance(X, pd.DataFrame), _TARGET)
-        x = self._sample_posterior(frame, encoding, groups)
+        data, sampler, plan = self._prepare(frame, encoding, groups)
+        self._keep(run_method(self.method, data, sampler, plan))
         self._record_columns(frame.columns[1:])
         labels = partitions.point_estimate(self._run.draws.flat(_DRAWS_SUMMARISED).labels)
-        self._clusters = self._describe(x, labels)
+        self._clusters = self._describe(data.x, labels)
         return self
 
     def _headline(self) -> str:

@@ -21,9 +21,9 @@ class Rows(NamedTuple):
     values: AnyArray
     observed: AnyArray
     group: AnyArray
-    valid: AnyArray  # False for padding
+    valid: AnyArray  # False for padding, and for rows that only have their labels drawn
     rounding_variance: AnyArray  # (columns, 1), or like the values
-    position: AnyArray  # of each original row, in the flattened blocks; padded like them
+    position: AnyArray  # of each original row, in the flattened blocks
     given: AnyArray = None
 
     def block(self, index: Any) -> Block:
@@ -68,11 +68,11 @@ def _lay_out(
     variance = np.asarray(variance, float)
     return Rows(
         arrange(np.nan_to_num(x)),
-        arrange(~np.isnan(x)),
+        ~arrange(np.isnan(x)),
         arrange(np.broadcast_to(np.asarray(groups, np.int32), len(x))),
         arrange(np.ones(len(x), bool)),
         arrange(variance) if variance.ndim == 2 else np.broadcast_to(variance, x.shape[1])[:, None],
-        np.pad(position, (0, shape[0] * shape[1] - len(x))),
+        position,
         None if given is None else arrange(np.asarray(given, float)),
     )
 

@@ -17,18 +17,17 @@ if TYPE_CHECKING:
     import xarray
 
 
-def _trouble(run: Run, can_grow: bool) -> str | None:
+def _trouble(run: Run, can_grow: bool, doubt: str) -> str | None:
     if run.is_full and can_grow:
         return (
             f"The clusters fill the truncation of {run.sampler.n_components} components. Raise "
-            "max_components (n_components for NUTS and SVI), or transform skewed columns, which take many "
-            "clusters to describe."
+            "max_components, or n_components for NUTS and SVI."
         )
     if run.diagnostics.converged:
         return None
     failures = "; ".join(run.diagnostics.failed_tests())
     return (
-        f"The chains still disagree after {run.sweeps:,} sweeps: {failures}. "
+        f"The chains still disagree after {run.sweeps:,} sweeps: {failures}. {doubt}"
         "Densities and predictions average over the chains, but the clusters may be one of several answers. "
         "Raise max_sweeps, or use fewer columns."
     )
@@ -52,10 +51,10 @@ class SampledEstimator(TableEstimator):
 
     _can_distribute = True
 
-    def _record_run(self, run: Run, can_grow: bool) -> None:
+    def _record_run(self, run: Run, can_grow: bool, doubt: str = "") -> None:
         self._run = run
         self.n_components_, self.n_iter_ = run.sampler.n_components, run.sweeps
-        trouble = _trouble(run, can_grow)
+        trouble = _trouble(run, can_grow, doubt)
         self.converged_ = trouble is None
         if trouble:
             warnings.warn(trouble, ConvergenceWarning, stacklevel=5)
@@ -83,6 +82,8 @@ class SampledEstimator(TableEstimator):
             "agreement_within_chains": found.within_chains,
             "agreement_between_chains": found.between_chains,
         }
+        if found.between_halves is not None:
+            values["agreement_between_halves"] = found.between_halves
         return pd.Series(values)
 
     def _for_arviz(self, log_likelihood: NDArray, cases: pd.Index, dimension: str) -> "xarray.DataTree":

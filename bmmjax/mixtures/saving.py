@@ -4,6 +4,7 @@ The classifier and the panel model store their kernels and chains with the funct
 """
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,6 +17,8 @@ from bmmjax._persistence.values import UnknownContentError
 from bmmjax._tables.encoding import Encoding
 from bmmjax._tables.saving import encoding_from_format_1, read_encoding, write_encoding
 from bmmjax.mixtures.base_estimator import MixtureEstimator
+from bmmjax.mixtures.columns.table import Category, WarpedTable
+from bmmjax.mixtures.columns.warps import Support, Warp
 from bmmjax.mixtures.components import predictive_mixture
 from bmmjax.mixtures.draws import Draws, Run
 from bmmjax.mixtures.estimator import DPMixture
@@ -30,8 +33,12 @@ _NAMES_IN_CODE = {stored: name for name, stored in _STORED_NAMES.items()}
 
 
 def _renamed(parts: Mapping[str, Any], names: dict[str, str]) -> dict[str, Any]:
-    """A product kernel's names have a prefix, as in "0/root", which stays."""
-    return {"/".join(names.get(word, word) for word in key.split("/")): part for key, part in parts.items()}
+    """A product kernel's names have a prefix, which is "0." in the code and "0/" in a file."""
+    divider = "." if names is _NAMES_IN_CODE else "/"
+    return {
+        divider.join(names.get(word, word) for word in re.split("[./]", key)): part
+        for key, part in parts.items()
+    }
 
 
 def with_stored_names(parts: Mapping[str, Any]) -> State:
@@ -56,6 +63,7 @@ def by_settings(frozen_class: Any) -> Spelling:
 
 
 KERNELS_AND_PRIORS = {
+    "adaptive student kernel": by_settings(mixtures.AdaptiveStudent),
     "categorical kernel": by_settings(mixtures.Categorical),
     "diagonal normal kernel": by_settings(mixtures.DiagonalNormal),
     "diagonal student kernel": by_settings(mixtures.DiagonalStudent),
@@ -71,11 +79,17 @@ KERNELS_AND_PRIORS = {
 }
 
 
-def check_kernel(kernel: mixtures.Kernel, encoding: Encoding) -> None:
-    factors = kernel.factors
-    check_size("the columns", sum(abs(factor.width) for factor in factors), len(encoding.used))
-    levels = [count for factor in factors for count in getattr(factor, "levels", ())]
-    check_size("the levels", levels, [len(known) for known in encoding.levels.values()])
+def check_kernel(kernel: mixtures.Kernel, columns: Encoding | WarpedTable) -> None:
+    if isinstance(columns, WarpedTable):
+        n_numeric, expected = len(columns.warps), list(columns.levels)
+    else:
+        n_numeric, expected = len(columns.numeric), [len(known) for known in columns.levels.values()]
+    check_size("the columns", sum(abs(factor.width) for factor in kernel.factors), n_numeric + len(expected))
+    check_size(
+        "the levels",
+        [count for factor in kernel.factors for count in getattr(factor, "levels", ())],
+        expected,
+    )
 
 
 def write_chains(model: SampledEstimator) -> State:
@@ -97,13 +111,19 @@ def write_chains(model: SampledEstimator) -> State:
             "counts": draws.counts,
             "labels": draws.labels,
             "log_likelihood": draws.log_likelihood,
+            "clusters": draws.clusters,
         },
+        # These two would take a search for point estimates to compute again.
+        "agreement_between_halves": run.diagnostics.between_halves,
+        "cluster_counts_agree": run.diagnostics.counts_agree,
     }
 
 
-def read_chains(model: SampledEstimator, state: State, encoding: Encoding, sampler_class: Any) -> None:
+def read_chains(
+    model: SampledEstimator, state: State, columns: Encoding | WarpedTable, sampler_class: Any
+) -> None:
     stored = state["draws"]
-    check_kernel(state["kernel"], encoding)
+    check_kernel(state["kernel"], columns)
     check_size("the type of the labels", "uint8", stored["labels"].dtype.name)
     parameters = Parameters(
         hyper=with_names_in_code(stored["hyperparameters"]),
@@ -112,10 +132,19 @@ def read_chains(model: SampledEstimator, state: State, encoding: Encoding, sampl
         log_weights=stored["log_weights"],
     )
     draws = Draws(
-        parameters, stored["statistics"], stored["counts"], stored["labels"], stored["log_likelihood"]
+        parameters,
+        stored["statistics"],
+        stored["counts"],
+        stored["labels"],
+        stored["log_likelihood"],
+        stored.get("clusters"),
     )
     sampler = sampler_class(state["kernel"], state["prior"], n_components=draws.counts.shape[-1])
-    model._run = Run(sampler, draws, draws.diagnose(), state["n_sweeps"], state["truncation_filled"])
+    diagnostics = draws.diagnose()._replace(
+        between_halves=state.get("agreement_between_halves"),
+        counts_agree=state.get("cluster_counts_agree", True),
+    )
+    model._run = Run(sampler, draws, diagnostics, state["n_sweeps"], state["truncation_filled"])
     model.n_components_, model.n_iter_ = sampler.n_components, state["n_sweeps"]
     model.converged_ = state["converged"]
 
@@ -130,23 +159,59 @@ def _write_shared(model: DPMixture | DPMixtureRegressor) -> State:
     }
 
 
-def _read_shared(model: MixtureEstimator, state: State) -> None:
+def _read_shared(model: MixtureEstimator, state: State, table: WarpedTable | None = None) -> None:
     model._encoding = read_encoding(state["encoding"])
     model.groups_, model._seed = state["groups"], state["seed"]
-    read_chains(model, state["chains"], model._encoding, Sampler)
+    read_chains(model, state["chains"], table or model._encoding, Sampler)
     run = model._run
     check_size("the groups", run.sampler.prior.n_groups, run.draws.counts.shape[-2])
     check_size("the statistics", run.sampler.kernel.n_statistics, run.draws.statistics.shape[-1])
     model._mixture = predictive_mixture(run)
 
 
+_SUPPORT = "rounding_width", "limits", "spike", "shared_width", "grid_step", "bounds", "choices"
+
+
+def _write_table(table: WarpedTable) -> State:
+    return {
+        "warped_columns": table.warped,
+        "warps": [
+            dict(zip(_SUPPORT, support, strict=True), knots=knots, scores=scores)
+            for support, knots, scores in table.warps
+        ],
+        "categories": [
+            {"columns": columns, "n_levels": n, "on_codes": on} for columns, n, on in table.categories
+        ],
+    }
+
+
+def _read_table(state: State) -> WarpedTable:
+    warps = [
+        Warp(Support._make(warp[name] for name in _SUPPORT), warp["knots"], warp["scores"])
+        for warp in state["warps"]
+    ]
+    categories = [
+        Category(part["columns"], part["n_levels"], part["on_codes"]) for part in state["categories"]
+    ]
+    return WarpedTable(state["warped_columns"], warps, categories)
+
+
 def _write_clustering(model: DPMixture) -> State:
-    return _write_shared(model) | {"labels": model.labels_, "probabilities": model.probabilities_}
+    return _write_shared(model) | {
+        "warped_table": None if model._table is None else _write_table(model._table),
+        "labels": model.labels_,
+        "probabilities": model.probabilities_,
+        "outliers": model.outliers_,
+        "distinguishing_columns": model._contrasts,
+    }
 
 
 def _read_clustering(state: State, options: dict[str, Any]) -> DPMixture:
     model = DPMixture(**options)
-    _read_shared(model, state)
+    model._table = _read_table(state["warped_table"]) if state.get("warped_table") else None
+    _read_shared(model, state, model._table)
+    model.outliers_ = state.get("outliers", np.zeros(len(state["labels"]), bool))
+    model._contrasts = state.get("distinguishing_columns")
     model._record_columns(model._encoding.columns)
     model.labels_, model.probabilities_ = state["labels"], state["probabilities"]
     model.n_clusters_ = int(np.max(model.labels_)) + 1

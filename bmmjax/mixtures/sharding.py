@@ -21,9 +21,9 @@ _PARTITION = Partition._make([_BY_BLOCK, _SHARED, _SHARED])
 _STATE: Any = State._make([_SHARED, _SHARED, _SHARED, _PARTITION, _BY_BLOCK, _SHARED])
 
 
-def _layout(kind: Any) -> Any:
-    shared = "rounding_variance", "position"
-    return kind._make(_SHARED if name in shared else _BY_BLOCK for name in kind._fields)
+def _layout(rows: Any) -> Any:
+    shared = ("position",) if rows.rounding_variance.ndim > 2 else ("position", "rounding_variance")
+    return rows._make(_SHARED if name in shared else _BY_BLOCK for name in rows._fields)
 
 
 def _evened(rows: Any) -> Any:
@@ -35,7 +35,7 @@ def _evened(rows: Any) -> Any:
     block, row = np.divmod(rows.position, rows.valid.shape[1])
     wider = rows._make(
         padded(x, each * n_devices, *x.shape[1:-1], size) if spec == _BY_BLOCK and x is not None else x
-        for spec, x in zip(_layout(type(rows)), rows, strict=True)
+        for spec, x in zip(_layout(rows), rows, strict=True)
     )
     return wider._replace(position=block * size + row)
 
@@ -61,8 +61,8 @@ class ShardedRows:
         self.mesh = Mesh(devices, (shards.AXIS,)) if len(devices) > 1 else None
         self.local = rows if self.mesh is None else _evened(rows)
         first = processes.position() * self.local.valid.size
-        self.position = processes.concatenate(first + self.local.position[: self.local.valid.sum()])
-        self.layout = _layout(type(rows))
+        self.position = processes.concatenate(first + self.local.position)
+        self.layout = _layout(rows)
         self.rows = self._put(self.local._replace(position=None), self.layout, is_local=True)
 
     def _put(self, tree: Any, layout: Any, is_local: bool = False) -> Any:

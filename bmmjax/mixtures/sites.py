@@ -29,7 +29,9 @@ def log_gamma_sites(
     The Gamma(a + 1) variable is the Gamma(a) variable plus an independent exponential one.
     """
     excess = jnp.finfo(value.dtype).tiny - jnp.log(stream.uniform(value.shape))
-    decay = jnp.maximum(shape_parameter, _SMALLEST_SHAPE) * jax.nn.softplus(jnp.log(excess) - value)
+    decay = shape_parameter * jax.nn.softplus(jnp.log(excess) - value)
+    # Below the smallest shape the variable is as good as 0, and the site keeps its prior.
+    decay = jnp.where(shape_parameter < _SMALLEST_SHAPE, -jnp.log(stream.uniform(value.shape)), decay)
     return {f"{name}_gammas": jnp.exp(value) + excess, f"{name}_decays": decay}
 
 

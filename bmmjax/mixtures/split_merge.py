@@ -30,7 +30,7 @@ class Splittable(Protocol):
     @property
     def n_statistics(self) -> int: ...
     def row_statistics(self, block: Block) -> Array: ...
-    def positions(self, block: Block) -> Array: ...
+    def positions(self, block: Block, hyper: Arrays) -> Array: ...
     def natural_parameters(self, atoms: Arrays) -> Array: ...
     def central_atoms(self, statistics: Array, hyper: Arrays) -> Arrays: ...
     def log_marginal(self, statistics: Array, hyper: Arrays) -> Array: ...
@@ -51,10 +51,9 @@ def _window(stream: RandomStream, rows: Rows, labels: Array) -> tuple[Block, Arr
         return rows.block(0), rows.valid[0], labels[0]
     spaced = (jnp.arange(1, size + 1) - offset) * (labels.size / size)
     block, row = jnp.divmod(spaced.astype(int), labels.shape[1])
-    values, observed, given = jax.tree.map(
-        lambda x: x[block, :, row].T, (rows.values, rows.observed, rows.given)
-    )
-    return Block(values, observed, rows.rounding_variance, given), rows.valid[block, row], labels[block, row]
+    window = rows.block(slice(None))
+    picked = jax.tree.map(lambda x: x if x.ndim == 2 else x[block, :, row].T, window)
+    return picked, rows.valid[block, row], labels[block, row]
 
 
 def _first_sides(stream: RandomStream, positions: Array, pair: Array, n_pairs: int) -> Array:
@@ -89,7 +88,7 @@ def _splitting_rules(
         rules = natural[1] - natural[0]
         return jax.nn.sigmoid(rules @ statistics), rules
 
-    first = members * _first_sides(stream, kernel.positions(block), pair, n_pairs)
+    first = members * _first_sides(stream, kernel.positions(block, hyper), pair, n_pairs)
     return lax.fori_loop(0, _EM_STEPS, step, (first, jnp.zeros_like(whole)))[1]
 
 

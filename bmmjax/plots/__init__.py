@@ -7,7 +7,7 @@ they tell apart also differs in shape, line or place.
 from bmmjax.plots.classes import calibration, confusion, decision_regions
 from bmmjax.plots.count_rows import funnel, residual_trend
 from bmmjax.plots.counts import components, residuals, series, shrinkage
-from bmmjax.plots.mixtures import clusters, density, regression, similarity, traces
+from bmmjax.plots.mixtures import clusters, density, differences, regression, similarity, traces
 from bmmjax.plots.panels import alluvial, trajectories
 from bmmjax.plots.scores import variants, volcano, words
 
@@ -19,6 +19,7 @@ __all__ = [
     "confusion",
     "decision_regions",
     "density",
+    "differences",
     "funnel",
     "regression",
     "residual_trend",

@@ -14,7 +14,7 @@ from bmmjax.betabinom.count_checks import as_column
 from bmmjax.plots import style
 from bmmjax.plots.columns import check_columns, choose_columns, grid_over, numbers_of, table_of, title_of
 
-_MOST_SIMILARITY_ROWS = 1000
+_MOST_SIMILARITY_ROWS, _MOST_DIFFERENCES = 1000, 18
 
 
 def _one_column(column: Any, numeric: list[Any]) -> Any:
@@ -98,9 +98,38 @@ def clusters(model: Any, X: Any, columns: Any = None, *, ax: Axes | None = None)
     entries = style.scatter_groups(
         ax, x, y, groups, [f"{k} ({n:,})" for k, n in enumerate(np.bincount(labels))]
     )
+    if (is_far := model.outliers_[rows]).any():
+        rings = ax.scatter(
+            x[is_far], y[is_far], s=90, facecolors="none", edgecolors=style.DARK_GREY, linewidths=0.8
+        )
+        entries.append((rings, f"outliers ({model.outliers_.sum():,})"))
     if is_strip:
         style.whole_ticks(ax.yaxis)
     style.legend(ax, entries, "cluster (rows)", beside=True)
+    return ax
+
+
+def differences(model: Any, *, ax: Axes | None = None) -> Axes:
+    """For each of the largest clusters, the columns that best tell it from the other rows."""
+    table = model.distinguishing_columns()
+    table = table[table["cluster"] < _MOST_DIFFERENCES // 2]
+    table = table.groupby("cluster").head(min(_MOST_DIFFERENCES // max(table["cluster"].nunique(), 1), 5))
+    ax = style.prepare(ax, "What sets each cluster apart", "share of rows with these values", "")
+    if table.empty:
+        ax.text(0.5, 0.5, "There is only one cluster.", ha="center", transform=ax.transAxes)
+        return ax
+    groups = table["cluster"].to_numpy()
+    y = -np.arange(len(table)) - 0.6 * groups
+    ax.hlines(y, table["outside"], table["inside"], color=style.LIGHT_GREY, zorder=1)
+    others = ax.scatter(table["outside"], y, s=26, facecolors="white", edgecolors=style.GREY)
+    entries = style.scatter_groups(ax, table["inside"], y, groups, range(groups.max() + 1))
+    names = [
+        f"{style.as_label(title_of(name), 22)}: {style.as_label(values, 20)}"
+        for name, values in table[["column", "values"]].to_numpy()
+    ]
+    ax.set_yticks(y, names, fontsize="small", **style.PLAIN)
+    ax.set_xlim(-0.03, 1.03)
+    style.legend(ax, [*entries, (others, "the rest")], "cluster", beside=True)
     return ax
 
 
@@ -111,7 +140,7 @@ def similarity(model: Any, *, ax: Axes | None = None) -> Axes:
     """
     if hasattr(model, "fit"):
         if np.ndim(draws := model.label_draws_) != 2:
-            raise ValueError("Each time has its groups similarities. Give model.label_draws_[:, position].")
+            raise ValueError("Each time has separate similarities. Give model.label_draws_[:, position].")
         labels = model.labels_
     else:
         labels = partitions.point_estimate(model)

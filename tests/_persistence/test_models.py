@@ -2,6 +2,7 @@ import dataclasses
 import inspect
 import io
 import pickle
+import re
 import subprocess
 import sys
 import zipfile
@@ -40,8 +41,9 @@ def test_files_of_every_format_open_whole(tmp_path, version, name):
     np.testing.assert_allclose(answers(name, model), expected_answers(name, version), rtol=1e-6, atol=1e-9)
     bmmjax.save(model, tmp_path / "m")
     np.testing.assert_array_equal(answers(name, bmmjax.load(tmp_path / "m")), answers(name, model))
-    if name in EXAMPLES:  # a model from an earlier format lacks what was added since
-        assert layout(tmp_path / "m") <= layout(file_of(name)), CHANGED
+    if name in EXAMPLES:  # a model from an earlier format lacks what was added since, and keeps its kernel
+        further = layout(tmp_path / "m") - layout(file_of(name))
+        assert not {place for place in further if not re.search("/kernel/|NoneType$", place)}, CHANGED
 
 
 def test_every_model_kernel_and_prior_can_be_stored():

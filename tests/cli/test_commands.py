@@ -1,5 +1,6 @@
 import gzip
 import json
+import re
 import subprocess
 import sys
 
@@ -195,6 +196,12 @@ def test_cluster(command, tmp_path):
     assert "  a, b: numbers (decimal commas)\n" in out
     written = pd.read_csv(tmp_path / "o.csv", dtype={"id": str})
     assert (written.cluster.tolist(), written.id.tolist()) == (truth.tolist(), frame.id.tolist())
+    assert not written.outlier.any()
+    assert re.search(r"What sets each cluster apart.* 0 +[ab] +up to [\d.]+ +1 +0\n", out, re.S)
+
+    frame.assign(times=1 + 2 * truth).to_csv(tmp_path / "t.csv", index=False)
+    assert re.search(r"\n +0 +90 +1 ", command("cluster", tmp_path / "t.csv", "--weight", "times", "-k", "1"))
+    assert ", a is missing or negative" in command("cluster", tmp_path / "t.csv", "--weight", "a", status=2)
 
     frame.assign(site=np.arange(50) % 2).to_csv(tmp_path / "t.csv", index=False)
     out = command(

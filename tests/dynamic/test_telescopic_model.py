@@ -58,7 +58,7 @@ def watched(sites):
         jnp.exp(sites["shared_log_weights"][2, z[0, 2]]),
     ]
     for name, value in sorted(sites.items()):
-        if (last := name.rpartition("/")[2]) in ("mean", "root", "precision", "log_probability"):
+        if (last := name.rpartition(".")[2]) in ("mean", "root", "precision", "log_probability"):
             values += [jnp.log(jnp.abs(value[1, z[0, 1]].ravel()[i]) + 0.1) for i in (0, -1)]
         elif last in SCALARS:
             values += [jnp.log(value.ravel()[i]) for i in (0, -1)]

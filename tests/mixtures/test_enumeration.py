@@ -74,14 +74,16 @@ def test_split_merge_is_exact_without_the_label_draw(name, size, monkeypatch):
 
 
 @pytest.mark.slow
-def test_full_covariances_with_rounding():
-    kernel, variance = exact.frozen(mixtures.FullNormal(2)), np.array([0.3, 0.05])
+def test_full_covariances_with_a_rounding_variance_for_each_value():
+    kernel, variance = exact.frozen(mixtures.FullNormal(2)), np.random.default_rng(0).uniform(0, 0.5, X.shape)
     draws = label_draws(X, gibbs.Sampler(kernel, mixtures.FiniteMixture(), 4), cell_variance=variance)
 
-    def marginal(x):
-        return exact.normal_marginal(x, 6, 0.3, 0.3 * np.eye(2), variance)
+    def marginal(rows):
+        return exact.normal_marginal(rows[:, :2], 6, 0.3, 0.3 * np.eye(2), rows[:, 2:].mean(axis=0))
 
-    assert_matches(draws, *exact.exact_posterior(X, marginal, exact.finite_mixture, 4, NO_GROUPS))
+    assert_matches(
+        draws, *exact.exact_posterior(np.c_[X, variance], marginal, exact.finite_mixture, 4, NO_GROUPS)
+    )
 
 
 @pytest.mark.slow

@@ -124,7 +124,7 @@ def test_the_number_of_components_is_drawn_from_its_posterior(sampler):
 
 MIXED = mixtures.Product((mixtures.DiagonalStudent(2), mixtures.Categorical((3, 2))))
 PAIRS = {
-    "full": (mixtures.FullStudent(3), mixtures.PitmanYor()),
+    "full": (mixtures.AdaptiveStudent(3), mixtures.PitmanYor()),
     "mixed": (MIXED, mixtures.HierarchicalDirichletProcess(2)),
 }
 

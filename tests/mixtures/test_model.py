@@ -20,6 +20,7 @@ GROUPS = np.array([0, 0, 0, 1, 1, 1])
 MIXED = mixtures.Product((mixtures.DiagonalNormal(2), mixtures.Categorical((3,))))
 MODELS = {
     "full": (mixtures.FullNormal(2), mixtures.DirichletProcess(), None),
+    "adaptive": (mixtures.AdaptiveStudent(2, 8.0, 0), mixtures.DirichletProcess(), None),
     "mixed, grouped": (MIXED, mixtures.HierarchicalDirichletProcess(2), GROUPS),
     "pitman-yor": (mixtures.KnownVarianceNormal(1, 1.0), mixtures.PitmanYor(), None),
     "mixture of finite": (
@@ -41,7 +42,7 @@ def watched(sites):
     labels = sites["labels"]
     values = [labels[0] == labels[1], labels[0] == labels[-1], jnp.exp(sites["log_weights"][0, labels[0]])]
     for name, value in sorted(sites.items()):
-        last = name.rpartition("/")[2]
+        last = name.rpartition(".")[2]
         if last in ("mean", "root", "precision", "log_probability"):
             values += [jnp.log(jnp.abs(value[labels[0]].ravel()[i]) + 0.1) for i in (0, -1)]
         elif last in (
@@ -50,6 +51,8 @@ def watched(sites):
             "covariance",
             "variance",
             "smoothing",
+            "shrinkage",
+            "column_variance",
             "concentration",
             "group_concentration",
         ):
@@ -72,7 +75,8 @@ def test_geweke(name):
     )
 
     def step(carry, key):
-        state = sampler.sweep(carry[0], rows._replace(values=carry[1]), 0)
+        state = carry[0]._replace(imputed=kernel.with_latent(carry[1]) if kernel.has_latent else None)
+        state = sampler.sweep(state, rows._replace(values=carry[1]), 0)
         labels = state.partition.labels[0]
         x = kernel.simulate(key, {name: atom[labels] for name, atom in state.parameters.atoms.items()}, None)
         return (state, x.T[None]), watched(as_sites(state.parameters) | {"labels": labels[:ROWS]})

@@ -40,6 +40,7 @@ PLOTS = {
     "regression": lambda **ax: plots.regression(fitted("dp mixture regressor"), X, Y, **ax),
     "decision_regions": lambda **ax: plots.decision_regions(fitted(CLASSIFIER), TABLE, CLASSES, **ax),
     "calibration": lambda **ax: plots.calibration(fitted(CLASSIFIER), **ax),
+    "differences": lambda **ax: plots.differences(fitted("dp mixture"), **ax),
     "alluvial": lambda **ax: plots.alluvial(fitted("dynamic clustering"), **ax),
     "trajectories": lambda **ax: plots.trajectories(fitted("dynamic clustering"), PANEL, **ax),
     "confusion": lambda **ax: plots.confusion(fitted(CLASSIFIER), **ax),
@@ -91,6 +92,16 @@ def test_residuals_leave_the_line_for_other_data(ax):
         plots.residuals(model, successes, trials, ax=ax)
     own, other = (np.abs(np.diff(points.get_offsets())).mean() for points in ax.collections[1::2])
     assert own < 0.1 < 0.5 < other
+
+
+def test_differences_show_the_shares_inside_and_outside(ax):
+    table = fitted("dp mixture").distinguishing_columns()
+    _, outside, *inside = PLOTS["differences"](ax=ax).collections
+    np.testing.assert_allclose(outside.get_offsets()[:, 0], table["outside"])
+    np.testing.assert_allclose(
+        np.concatenate([points.get_offsets()[:, 0] for points in inside]), table["inside"]
+    )
+    assert ax.get_yticklabels()[0].get_text().startswith(table["column"][0])
 
 
 def test_clusters_and_similarity_follow_the_labels(ax):

@@ -195,7 +195,11 @@ class ConjugateKernel(Kernel):
     ) -> Arrays:
         return self.draw_atoms(stream, sum_by_component(lambda block, _: self.row_statistics(block)), hyper)
 
-    def positions(self, block: Block) -> Array:
+    def update_collapsed(self, stream: RandomStream, hyper: Arrays, statistics: Array) -> Arrays:
+        """A further Markov step for the hyperparameters, with the atoms integrated out."""
+        return hyper
+
+    def positions(self, block: Block, hyper: Arrays) -> Array:
         """Coordinates by which a proposed split finds rows that lie near each other."""
         return block.values
 

@@ -59,17 +59,27 @@ class FullNormal(RealKernel):
         scatter = prior_scatter + squares - sums[..., None] * mean[..., None, :]
         return strength, hyper["df"] + count, mean, scatter
 
+    def _typical_prior(self, hyper: Arrays) -> tuple[Array, Array]:
+        """The degrees of freedom of W's prior, and the inverse of its scale matrix."""
+        df, inverse = wishart.scale_prior(self.columns)
+        return jnp.array(df), inverse * jnp.eye(self.columns)
+
+    def _sample_typical_prior(self) -> Arrays:
+        """Any hyperparameters that `_typical_prior` reads."""
+        return {}
+
     def update_hyper(self, stream: RandomStream, hyper: Arrays, atoms: Arrays, counted: Array) -> Arrays:
         q, count = self.columns, counted.sum()
         roots = jnp.where(counted[:, None, None], atoms["root"], 0)
         precision = gram(roots.reshape(-1, q))
-        prior_df, prior_inverse = wishart.scale_prior(q)
-        inverse_scale = prior_inverse * jnp.eye(q) + hyper["df"] * precision
-        root = wishart.draw_root(stream, prior_df + count * hyper["df"], inverse_scale)
+        prior_df, prior_inverse = self._typical_prior(hyper)
+        root = wishart.draw_root(
+            stream, prior_df + count * hyper["df"], prior_inverse + hyper["df"] * precision
+        )
         covariance = gram(root)
         half_log_determinants = jnp.where(counted, log_diagonal(atoms["root"]) + log_diagonal(root), 0)
         discrepancy = jnp.sum(covariance * precision) - 2 * half_log_determinants.sum()
-        return {
+        return hyper | {
             "df": wishart.update_df(stream, hyper["df"], q, count, discrepancy),
             "strength": wishart.update_strength(
                 stream, count * q, jnp.sum(transform(roots, atoms["mean"]) ** 2)
@@ -138,9 +148,8 @@ class FullNormal(RealKernel):
         return Student(location, jnp.sqrt(variance * (predictive["widening"] + distance) / df), df)
 
     def sample_prior(self, n_components: int) -> tuple[Arrays, Arrays]:
-        q, hyper = self.columns, wishart.sample_df_and_strength(self.columns)
-        prior_df, prior_inverse = wishart.scale_prior(q)
-        typical = gram(wishart.sample_root("covariance", jnp.array(prior_df), prior_inverse * jnp.eye(q)))
+        q, hyper = self.columns, wishart.sample_df_and_strength(self.columns) | self._sample_typical_prior()
+        typical = gram(wishart.sample_root("covariance", *self._typical_prior(hyper)))
         root = wishart.sample_root("precision", jnp.full(n_components, hyper["df"]), hyper["df"] * typical)
         scale = invert_lower(root) / jnp.sqrt(hyper["strength"])
         mean = numpyro.sample("centres", dist.MultivariateNormal(jnp.zeros(q), scale_tril=scale).to_event(1))
@@ -151,7 +160,7 @@ class FullNormal(RealKernel):
         typical_root = jnp.flip(cholesky(jnp.flip(typical))).T
         return (
             wishart.df_and_strength_sites(hyper, q)
-            | wishart.root_sites(stream, "covariance", typical_root, wishart.scale_prior(q)[1] * jnp.eye(q))
+            | wishart.root_sites(stream, "covariance", typical_root, self._typical_prior(hyper)[1])
             | wishart.root_sites(stream, "precision", atoms["root"], hyper["df"] * typical)
             | {"centres": atoms["mean"]}
         )

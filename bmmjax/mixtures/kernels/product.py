@@ -30,14 +30,14 @@ class _Split(NamedTuple):
 
 
 def _join(parts: Iterable[Arrays]) -> Arrays:
-    return {f"{number}/{name}": value for number, part in enumerate(parts) for name, value in part.items()}
+    return {f"{number}.{name}": value for number, part in enumerate(parts) for name, value in part.items()}
 
 
 @dataclasses.dataclass(frozen=True)
 class Product(ConjugateKernel):
     """The `parts` take the columns in turn, and are independent within a component.
 
-    The names of a part's atoms, hyperparameters and numpyro sites begin with its position, as in "0/mean".
+    The names of a part's atoms, hyperparameters and numpyro sites begin with its position, as in "0.mean".
     Every part sees all given values. The product is conjugate if all its parts are.
     """
 
@@ -87,7 +87,7 @@ class Product(ConjugateKernel):
             cuts = (_Split(x, size, -2) for x, size in zip(argument[:3], sizes, strict=True))
             return Block._make([*(self.share(number, cut) for cut in cuts), argument.given])
         if isinstance(argument, dict):
-            prefix = f"{number}/"
+            prefix = f"{number}."
             return {name.removeprefix(prefix): x for name, x in argument.items() if name.startswith(prefix)}
         return argument
 
@@ -102,7 +102,7 @@ class Product(ConjugateKernel):
         return dataclasses.replace(self, parts=tuple(self._each("for_data", _Split(x, "width"))))  # type: ignore[arg-type]
 
     def sample_prior(self, n_components: int) -> tuple[Arrays, Arrays]:
-        scoped = (numpyro.handlers.scope(part.sample_prior, str(i)) for i, part in enumerate(self.parts))
+        scoped = (numpyro.handlers.scope(part.sample_prior, str(i), ".") for i, part in enumerate(self.parts))
         hypers, atoms = zip(*(sample(n_components) for sample in scoped), strict=True)
         return _join(hypers), _join(atoms)
 
@@ -171,8 +171,11 @@ class Product(ConjugateKernel):
     def draw_atoms(self, stream: RandomStream, statistics: Array, hyper: Arrays) -> Arrays:
         return _join(self._each("draw_atoms", stream, _Split(statistics), hyper))
 
-    def positions(self, block: Block) -> Array:
-        return self._combine(jnp.concatenate, "positions", block)
+    def update_collapsed(self, stream: RandomStream, hyper: Arrays, statistics: Array) -> Arrays:
+        return _join(self._each("update_collapsed", stream, hyper, _Split(statistics)))
+
+    def positions(self, block: Block, hyper: Arrays) -> Array:
+        return self._combine(jnp.concatenate, "positions", block, hyper)
 
     def predictive(self, atoms: Arrays, statistics: Array, hyper: Arrays, observed: Array) -> Arrays:
         return _join(

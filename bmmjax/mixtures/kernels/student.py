@@ -137,7 +137,8 @@ class _HeavyTails(RealKernel):
 
     def label_scores(self, atoms: Arrays, block: Block, labels: Array) -> Array:
         distances = self._distances(atoms, block, labels)
-        return self._log_student(atoms, self._peak(atoms, block), distances, self._dimension(block))
+        peak, dimension = self._peak(atoms, block), self._dimension(block)
+        return materialise(lambda distances: self._log_student(atoms, peak, distances, dimension), distances)
 
     def log_density(self, atoms: Arrays, block: Block) -> Array:
         return self.label_scores(atoms, block, jnp.zeros((), int))
@@ -174,7 +175,7 @@ class _HeavyTails(RealKernel):
         new = _LEAST_DF + (df - _LEAST_DF) * jnp.exp(length * stream.normal())
         return jnp.where(jnp.log(stream.uniform()) < log_density(new) - log_density(df), new, df)
 
-    def positions(self, block: Block) -> Array:
+    def positions(self, block: Block, hyper: Arrays) -> Array:
         # An outlier would otherwise anchor nearly every proposed split.
         return jnp.clip(block.values[: self.columns], -4, 4)
 

@@ -80,12 +80,17 @@ def update_strength(stream: RandomStream, numbers: Array, distance: Array) -> Ar
     return jnp.exp(stream.log_gamma(1 + numbers / 2)) / (1 + distance / 2)
 
 
+def log_df_prior(log_excess: Array, q: int) -> Array:
+    """Of ln(ν − q − 1)."""
+    return -0.5 * ((log_excess - math.log(q + 1)) / _DF_SD) ** 2
+
+
 def update_df(stream: RandomStream, df: Array, q: int, blocks: Array, discrepancy: Array) -> Array:
     """ν, given the number of precisions and the sum of their tr(W precision) − ln|W precision|."""
 
     def log_density(log_excess: Array) -> Array:
         half = (q + 1 + jnp.exp(log_excess)) / 2
-        prior = -0.5 * ((log_excess - math.log(q + 1)) / _DF_SD) ** 2
+        prior = log_df_prior(log_excess, q)
         return prior + blocks * (q * half * jnp.log(half) - log_multigamma(half, q)) - half * discrepancy
 
     return q + 1 + jnp.exp(stream.grid_step(log_density, jnp.log(df - q - 1)))

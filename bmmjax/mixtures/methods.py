@@ -1,11 +1,10 @@
-"""NUTS and SVI on the numpyro model, turned into the same draws as the Gibbs sampler's."""
+"""The methods of inference for a table. NUTS and SVI give the same kind of draws as the Gibbs sampler."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import optax
 from jax import Array
 from numpy.typing import NDArray
 from numpyro.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO, init_to_median
@@ -14,15 +13,30 @@ from numpyro.infer.autoguide import AutoNormal
 from bmmjax._numerics.random_stream import RandomStream
 from bmmjax._runtime.devices import double_precision
 from bmmjax.mixtures import gibbs
-from bmmjax.mixtures.chains import Plan
+from bmmjax.mixtures.chains import Judge, Plan, judge_by_traces, run_gibbs
 from bmmjax.mixtures.draws import Run, fills, record, stack
 from bmmjax.mixtures.gibbs import Parameters, Sampler, State
 from bmmjax.mixtures.models import mixture_model
 from bmmjax.mixtures.partition import summarise
-from bmmjax.mixtures.rows import Rows
+from bmmjax.mixtures.rows import Rows, make_rows
 
-_SVI_STEPS_A_SWEEP = 4
+_SVI_STEPS_PER_SWEEP = 4
 _IMPUTATION_SWEEPS = 5
+
+
+class Table(NamedTuple):
+    """The rows that a mixture is fitted to."""
+
+    x: NDArray
+    rounding_variance: NDArray  # for each column, or each value
+    groups: NDArray | None
+    given: NDArray | None
+    counted: NDArray  # other rows only have their labels drawn
+
+    def rows(self) -> Rows:
+        rows = make_rows(self.x, self.groups, self.rounding_variance, self.given)
+        rows.valid.flat[rows.position] = self.counted
+        return rows
 
 
 def _starting_value(site: dict[str, Any] | None = None, *, x: NDArray, generator: np.random.Generator) -> Any:
@@ -30,7 +44,7 @@ def _starting_value(site: dict[str, Any] | None = None, *, x: NDArray, generator
     assert site is not None
     if site["type"] != "sample" or site["is_observed"]:
         return None
-    name, shape = site["name"].rpartition("/")[2], site["fn"].shape()
+    name, shape = site["name"].rpartition(".")[2], site["fn"].shape()
     if name == "centres":
         return jax.numpy.asarray(np.nan_to_num(x[generator.choice(len(x), shape[0]), : shape[1]]))
     small = {"typical_variance": 0.2, "covariance_gammas": 0.3 * x.shape[1] + 0.5, "mean_strength": 0.2}
@@ -56,7 +70,9 @@ def _nuts(model: Any, start: Any, plan: Plan) -> dict[str, NDArray]:
 
 def _svi(model: Any, start: Any, plan: Plan) -> dict[str, NDArray]:
     """One variational fit, whose draws are dealt out as chains."""
-    steps, guide = _SVI_STEPS_A_SWEEP * plan.n_sweeps, AutoNormal(model, init_loc_fn=start, init_scale=0.02)
+    import optax
+
+    steps, guide = _SVI_STEPS_PER_SWEEP * plan.n_sweeps, AutoNormal(model, init_loc_fn=start, init_scale=0.02)
     optimizer = optax.chain(optax.zero_nans(), optax.adam(optax.cosine_decay_schedule(0.03, steps, 0.03)))
     fit_key, draw_key = jax.random.split(jax.random.key(plan.seed))
     result = SVI(model, guide, optimizer, Trace_ELBO()).run(fit_key, steps, progress_bar=bool(plan.progress))
@@ -94,26 +110,16 @@ def _with_labels(state: State, sites: dict[str, Array], rows: Rows, sampler: Sam
     return State(key, state.sweeps, parameters, partition, imputed, value)
 
 
-def run_gradient_method(
-    method: str,
-    x: NDArray,
-    groups: NDArray | None,
-    given: NDArray | None,
-    rows: Rows,
-    sampler: Sampler,
-    plan: Plan,
-) -> Run:
-    """`rows` are x, `groups` and `given` in the sampler's layout."""
-    model = functools.partial(
-        mixture_model,
-        x,
-        sampler.kernel,
-        sampler.prior,
-        sampler.n_components,
-        groups=groups,
-        given=given,
-        cell_variance=rows.rounding_variance[:, 0],
+def run_method(method: str, data: Table, sampler: Sampler, plan: Plan, judge: Judge = judge_by_traces) -> Run:
+    rows = data.rows()
+    if method == "gibbs":
+        return run_gibbs(rows, sampler, plan, judge)
+    every_variance = np.broadcast_to(data.rounding_variance, data.x.shape)
+    x, variance, groups, given, _ = jax.tree.map(
+        lambda a: a[data.counted], data._replace(rounding_variance=every_variance)
     )
+    arguments = x, sampler.kernel, sampler.prior, sampler.n_components
+    model = functools.partial(mixture_model, *arguments, groups=groups, given=given, cell_variance=variance)
     start = functools.partial(_starting_value, x=x, generator=np.random.default_rng(plan.seed))
     with double_precision():
         sites = {"nuts": _nuts, "svi": _svi}[method](model, start, plan)
@@ -123,6 +129,6 @@ def run_gradient_method(
             state = _with_labels(
                 state, {name: values[index] for name, values in sites.items()}, on_device, sampler
             )
-            chains[index[0]].append(record(state, rows.position[: len(x)]))
+            chains[index[0]].append(record(state, rows.position))
     draws = stack(chains)
-    return Run(sampler, draws, draws.diagnose(), plan.n_sweeps, fills(draws.traces()["n_clusters"], sampler))
+    return Run(sampler, *judge(draws), plan.n_sweeps, fills(draws.traces()["n_clusters"], sampler))

@@ -1,0 +1,1 @@
+"""What makes real columns fit for a normal kernel: skew, bounds, rounding, shared values and dummies."""
