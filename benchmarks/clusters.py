@@ -14,7 +14,7 @@ import bmmjax
 from benchmarks import harness
 from benchmarks.mixtures import peer
 
-MCLUST_SECONDS = 60
+MCLUST_SECONDS = 30
 
 
 def development(data):
@@ -46,16 +46,15 @@ def unseen(data):
 
 
 def mclust(rscript, numbers):
-    """Its labels, or None if it does not finish."""
+    """Its labels, or nothing if it fails or does not finish."""
     with tempfile.NamedTemporaryFile("w", suffix=".csv") as file:
         numbers.to_csv(file.name, index=False)
         command = [rscript, Path(__file__).with_suffix(".R"), file.name]
         try:
-            return subprocess.run(
-                command, capture_output=True, check=True, timeout=MCLUST_SECONDS
-            ).stdout.split()
+            run = subprocess.run(command, capture_output=True, text=True, timeout=MCLUST_SECONDS)
         except subprocess.TimeoutExpired:
             return None
+        return run.stdout.split()
 
 
 def compare(title, tables, rscript, n_seeds):

@@ -64,7 +64,9 @@ class MixturePredictions(MixtureEstimator):
             return log_density(new) + self._encoding.log_jacobian(new.x)
         parts, order = [], []
         for rows, points, log_weights in self._table.points(new.x):
-            at_points = log_density(NewRows(np.concatenate(points), new.groups[rows].repeat(points.shape[1])))
+            at_points = log_density(
+                NewRows(points.reshape(log_weights.size, -1), new.groups[rows].repeat(points.shape[1]))
+            )
             parts.append(
                 logsumexp(at_points.reshape(*at_points.shape[:-1], *log_weights.shape) + log_weights, -1)
             )

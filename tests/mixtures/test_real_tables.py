@@ -43,6 +43,10 @@ def test_skewed_and_heavy_tailed_groups():
     assert agreement(SIDES, np.random.default_rng(2).standard_t(3, (200, 2)) + 10 * SIDES[:, None]) > 0.95
 
 
+def test_coarse_rounding_leaves_a_gap_open():
+    assert agreement(SIDES, np.round(TWO / 3 + [8, 0] * SIDES[:, None] - [0, 2] * SIDES[:, None])) == 1
+
+
 def test_three_close_groups_in_any_order():
     truth, generator = np.arange(240) % 3, np.random.default_rng(3)
     x = generator.normal(size=(240, 2)) + 4.2 * np.array([[0, 0], [1, 0], [0.5, 0.87]])[truth]

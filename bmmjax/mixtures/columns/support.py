@@ -55,16 +55,19 @@ def support_of(column: NDArray, is_ordinal: bool = False) -> Support:
     """Of a column that has at least two distinct values, and NaN for what is missing."""
     x = column[~np.isnan(column)]
     values, counts = np.unique(x, return_counts=True)
-    is_ordinal = is_ordinal or (len(values) <= _FEW_VALUES and counts.mean() >= 3)
-    is_shared = _is_shared(counts) & (not is_ordinal) & (len(values) > 3)
-    gaps = np.diff(values)
+    gaps, is_few = np.diff(values), is_ordinal or (len(values) <= _FEW_VALUES and counts.mean() >= 3)
+    # Normal scores would close a real gap between two runs of values.
+    is_ordinal = is_ordinal or (is_few and not (gaps[1:-1] > 4 * np.maximum(gaps[:-2], gaps[2:])).any())
+    is_shared = _is_shared(counts) & (not is_few) & (len(values) > 3)
     nearest = np.minimum(np.append(gaps, np.inf), np.append(np.inf, gaps)).repeat(
         np.where(is_shared, 1, counts)
     )
-    width = float(np.median(nearest)) if is_ordinal or len(nearest) > 1.1 * len(values) else 0.0
+    is_rounded = is_few or len(nearest) > 1.1 * len(values)
+    width = float(gaps.min() if is_ordinal else np.median(nearest)) * is_rounded
     limits = [values[end] for end in (0, -1) if is_shared[end] and _is_censored(np.abs(x - values[end]))]
-    # A value in the middle that is merely popular is the heaping of rounded readings.
-    is_special = (values == 0) | np.isin(values, values[[0, -1]]) | (counts >= 0.25 * len(x))
+    # In the middle of a coarse column, a popular value is the mode of a group, or the heaping of readings.
+    is_inner_spike = ((values == 0) | (counts >= 0.25 * len(x))) & (len(values) > 3 * _FEW_VALUES)
+    is_special = np.isin(values, values[[0, -1]]) | is_inner_spike
     is_spike = is_shared & is_special & ~np.isin(values, limits) & (counts >= 0.03 * len(x))
     spike = values[np.argmax(counts * is_spike)] if is_spike.any() else np.nan
     shared_width = width or max(gaps.min() / 10, 3e-7 * np.nanmax(np.abs([*limits, spike, 0])))

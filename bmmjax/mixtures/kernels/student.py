@@ -203,7 +203,7 @@ class _HeavyTails(RealKernel):
 
     def simulate(self, key: Array, atoms: Arrays, given: Array | None) -> Array:
         keys, df = jax.random.split(key, 3), atoms["tail_df"][..., None]
-        strays = jax.random.bernoulli(keys[0], self.stray_share, df.shape)
+        strays = jax.random.bernoulli(keys[0], float(self.stray_share), df.shape)
         scales = 2 * jax.random.gamma(keys[1], jnp.where(strays, _STRAY_DF, df) / 2)
         scales /= jnp.where(strays, _STRAY_RATE, df)
         return atoms["mean"] + (self._normal.simulate(keys[2], atoms, given) - atoms["mean"]) / jnp.sqrt(

@@ -17,6 +17,7 @@ COLUMNS = {
     "capped": np.minimum(88 + 12 * NORMAL, 100),
     "rounded and censored": np.maximum(np.round(NORMAL, 1), -0.5),
     "few counts": stats.poisson.ppf(special.ndtr(NORMAL), 1),
+    "uneven codes": np.array([1.0, 2, 5, 10, 20])[np.digitize(NORMAL, [-2, -1, 0, 1])],
     "many counts": stats.nbinom.ppf(special.ndtr(NORMAL), 2, 0.1),
     "zeros apart": np.where(IS_ZERO, 0, 10 + NORMAL),
 }
@@ -45,7 +46,7 @@ def test_a_normal_column_stays_as_it_is_and_a_gap_stays_open():
     )
 
 
-@pytest.mark.parametrize("name", ["rounded and censored", "few counts", "many counts"])
+@pytest.mark.parametrize("name", ["rounded and censored", "few counts", "uneven codes", "many counts"])
 def test_the_points_integrate_a_density_over_each_interval(name):
     warp, values = warp_of(COLUMNS[name]), np.unique(COLUMNS[name])
     found = np.zeros(len(values))
@@ -65,6 +66,7 @@ def test_what_the_values_say_about_a_column():
     assert {name: s.step for name, s in found.items() if s.step} == {
         "rounded and censored": 0.1,
         "few counts": 1,
+        "uneven codes": 1,
         "many counts": 1,
     }
     assert support_of(COLUMNS["rounded and censored"].astype(np.float32).astype(float)).step == 0.1
