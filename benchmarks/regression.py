@@ -73,6 +73,8 @@ SCENARIOS = {
     "rates near 0 and 1": (stats.beta(0.5, 0.5, 0.02, 0.96), 0.05, 0.7, 20),
     "deep, rare": (stats.loguniform(1e-4, 0.05), None, 0.7, 20_000),  # overdispersion follows the rate
 }
+DESIGNS = [(f"{size} per group", size, "group") for size in (3, 6, 12)]
+DESIGNS += [("3, with age", 3, "age + group"), ("3 pairs", 3, "C(pair) + group")]
 
 
 def simulate(scenario, n_series, per_group, effect=0.0, seed=0):
@@ -91,17 +93,20 @@ def simulate(scenario, n_series, per_group, effect=0.0, seed=0):
     )
 
 
-def p_values(h, n, frame):
-    return bmmjax.regress_many(h, n, frame, "group", "group").p_value
+def p_values(h, n, frame, formula="group"):
+    return bmmjax.regress_many(h, n, frame, formula, "group").p_value
 
 
 def size_and_power(n_series):
     rows = []
     for scenario in SCENARIOS:
         row = {"series": scenario}
-        for per_group in (3, 6, 12):
-            null = p_values(*simulate(scenario, n_series, per_group))
-            row[f"{per_group} per group"] = f"{(null < 0.05).mean():.3f}, {(null < 0.001).mean():.4f}"
+        for name, per_group, formula in DESIGNS:
+            h, n, frame = simulate(scenario, n_series, per_group)
+            null = p_values(
+                h, n, frame.assign(pair=frame.index % per_group, age=np.cos(frame.index)), formula
+            )
+            row[name] = f"{(null < 0.05).mean():.3f}, {(null < 0.001).mean():.4f}"
         h, n, frame = simulate(scenario, n_series // 4, 3, effect=1.0)
         with warnings.catch_warnings(action="ignore"):  # a series of zeros has no t statistic
             peer = (stats.ttest_ind(*np.split(np.arcsin(np.sqrt(h / n)), 2)).pvalue < 0.05).mean()

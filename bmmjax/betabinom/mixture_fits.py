@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,9 +18,11 @@ from bmmjax.betabinom.count_options import coverage
 from bmmjax.betabinom.count_pairs import CountPairs, exact_pairs, merge
 from bmmjax.betabinom.fitting.blocks import SeriesSource
 from bmmjax.betabinom.inference.league import warn_of_trend
-from bmmjax.betabinom.inference.uncertainty import FittedSeries
 from bmmjax.betabinom.pmf import log_joint
 from bmmjax.betabinom.results import Components, Model
+
+if TYPE_CHECKING:
+    from bmmjax.betabinom.inference.uncertainty import FittedSeries
 
 _SHOWN = ("family", "n_components", "n_observations", "log_likelihood", "converged")
 PER_SERIES = (*_SHOWN, "n_iter")
@@ -131,7 +133,9 @@ class MixtureFits:
 
     def _fitted_series(
         self, position: int, pairs: CountPairs, overdispersed: bool, seed: int
-    ) -> FittedSeries:
+    ) -> "FittedSeries":
+        from bmmjax.betabinom.inference.uncertainty import FittedSeries  # slow to import, and fits need none
+
         size = int(self.n_components[position])
         components = Components(
             *(part[position, None, :size] for part in (self.weights, self.alpha, self.beta))
@@ -140,7 +144,7 @@ class MixtureFits:
         return FittedSeries(pairs, Model(size, overdispersed), *fit, seed)
 
     def _for_each_series(
-        self, work: Callable[[int, FittedSeries], Any], positions: Sequence[int], progress: bool | None
+        self, work: Callable[[int, "FittedSeries"], Any], positions: Sequence[int], progress: bool | None
     ) -> list[Any]:
         if (data := self.data) is None:
             raise ValueError(
@@ -180,7 +184,7 @@ class MixtureFits:
         successes, trials, series = self._read_rows(h, n, by)
         rows, table = pd.Series(series).groupby(series).indices, np.empty((len(series), 3))
 
-        def shrink(position: int, fit: FittedSeries) -> float:
+        def shrink(position: int, fit: "FittedSeries") -> float:
             table[rows[position]] = fit.rates(successes[rows[position]], trials[rows[position]], new).shrink(
                 level
             )

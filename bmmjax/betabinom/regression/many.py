@@ -41,6 +41,11 @@ def prepare_test(frame: pd.DataFrame, formula: str, term: str, place: Place) -> 
     parsed = formulas.parse(formula)
     design = formulas.Design(parsed, formulas.read_covariates(frame, [parsed], place), place)
     tested = design.columns_of(term)
+    if len(frame) == len(design.names):
+        raise ValueError(
+            f"The formula {formula!r} has a coefficient for each of the {len(frame)} observations, so an "
+            "effect cannot be told from overdispersion. Add replicates, or drop a term."
+        )
     matrix = design.matrix[:, [*np.setdiff1d(np.arange(len(design.names)), tested), *tested]]
     transform = orthonormalise(matrix, np.ones(len(matrix)))
     names = [design.names[j] for j in tested]
@@ -136,6 +141,7 @@ def regress_series(
     is_small &= covered[is_small].sum() > _WORTH_A_PROGRAM
     plan = _plan(covered, 2 * nodes + is_small, source.successes.shape[0])
     df, is_estimable = np.zeros(len(names), int), np.zeros((len(test.names), len(names)), bool)
+    has_replicates = np.zeros(len(names), bool)
 
     def fit_block(number: int) -> moderation.Profile:
         series, length, lanes = plan[number]
@@ -151,7 +157,8 @@ def regress_series(
             fits = _fit_nodes(
                 block._replace(leverage=setup.leverage), np.asarray(setup.start), sizes, test.contrasts
             )
-        df[series], is_estimable[:, series] = (np.asarray(x)[..., : len(series)] for x in setup[2:])
+        for of_all, found in zip((has_replicates, df, is_estimable), setup[2:], strict=True):
+            of_all[..., series] = np.asarray(found)[..., : len(series)]
         advance(len(series))
         fits = jax.tree.map(lambda x: x[..., : len(series)], fits)
         return moderation.Profile(series, depth[series], fits, int(np.clip(0.8 * np.sqrt(length), 4, 64)))
@@ -161,7 +168,7 @@ def regress_series(
             profiles = in_parallel(fit_block, range(len(plan)))
         varies = (successes > 0) & (successes < trials)
         prior = moderation.learn_prior(
-            profiles, successes / np.maximum(trials, 1), depth, varies & (depth > 1)
+            profiles, successes / np.maximum(trials, 1), depth, varies & (depth > 1) & has_replicates
         )
         parts = in_parallel(lambda profile: moderation.moderate(profile, prior, df[profile.series]), profiles)
     order = np.argsort(np.concatenate([profile.series for profile in profiles]))

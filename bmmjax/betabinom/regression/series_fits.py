@@ -1,8 +1,8 @@
 """A model and its null, fitted to a block of series at a given overdispersion. Series are the last axis.
 
-The likelihood is multiplied by (μ(1 − μ)) ** (leverage / 3) for each observation. For groups of binomials
-that adds a third of a success and of a failure to each group, which keeps every estimate finite. Firth's half
-made the test too cautious at low rates, and no penalty makes it too bold.
+The likelihood is multiplied by (μ(1 − μ)) ** (leverage / 4) for each observation. For groups of binomials
+that adds a quarter of a success and of a failure to each group, which keeps every estimate finite. Firth's
+half makes the test too cautious at low rates, and no penalty makes it too bold.
 """
 
 import functools
@@ -23,6 +23,7 @@ from bmmjax.betabinom.regression.objective import numerator_derivatives
 # This much information on every coefficient holds those that a series' observations cannot see.
 _RIDGE = 1e-8
 _MAX_STEPS = 100
+_PENALTY = 0.25
 
 
 class SeriesBlock(NamedTuple):
@@ -57,7 +58,7 @@ class SeriesBlock(NamedTuple):
 
     def evaluate(self, point: Array) -> Evaluation:
         """The negative penalised log-likelihood, as far as the mean enters. The details are its Hessian."""
-        arguments = self.h, self.n, self.predictor(point) + self.offset, self.size, self.leverage / 3
+        arguments = self.h, self.n, self.predictor(point) + self.offset, self.size, self.leverage * _PENALTY
         found = materialise(
             lambda *parts: numerator_derivatives(*parts)[:3], *(x.astype(self.h.dtype) for x in arguments)
         )
@@ -84,6 +85,7 @@ def _invert(matrix: Array) -> tuple[Array, Array]:
 class Setup(NamedTuple):
     leverage: AnyArray
     start: AnyArray
+    has_replicates: AnyArray  # more observations than coefficients that they can tell apart
     df: AnyArray  # how many of the tested columns the series' observations can tell from the others
     is_estimable: AnyArray  # for each contrast
 
@@ -104,7 +106,8 @@ def set_up(block: SeriesBlock, contrasts: Array) -> Setup:
         * jnp.einsum("ca,abs,cb->cs", contrasts, inverse, contrasts)
         / (contrasts**2).sum(1, keepdims=True)
     )
-    return Setup(leverage, start, (pivots[-len(contrasts) :] > 1e3 * _RIDGE).sum(axis=0), unseen < 1e-3)
+    df = (pivots[-len(contrasts) :] > 1e3 * _RIDGE).sum(axis=0)
+    return Setup(leverage, start, (covered - leverage).sum(axis=0) > 0.5, df, unseen < 1e-3)
 
 
 class NodeFit(NamedTuple):
@@ -115,6 +118,27 @@ class NodeFit(NamedTuple):
     estimate: AnyArray  # for each contrast
     variance: AnyArray
     gain: AnyArray  # what was left to gain, over the tolerance
+
+
+def _adjustment(block: SeriesBlock, point: Array, covariance: Array) -> Array:
+    """What turns the maximum of `evaluate` into the evidence about the overdispersion θ."""
+    logits, ones = block.predictor(point) + block.offset, jnp.ones(len(block.n))
+    odds = jnp.exp(-jnp.abs(logits))
+    binomial = odds / (1 + odds) ** 2  # μ(1 − μ)
+    denominator = materialise(
+        lambda size, n: rising(prepare_shape(size), n).value, block.size.astype(block.n.dtype), block.n
+    )
+    # The penalty favours a large θ at low rates, so it is taken out, and what it cost is put back. A quarter
+    # stays: in simulations that makes up for the next term's shortfall where α or β is near 1.
+    pull = block.first_moment(_PENALTY * block.leverage * jnp.tanh(logits / 2))
+    penalty = 0.75 * ones @ (_PENALTY * block.leverage * log(binomial))
+    penalty -= 0.5 * (covariance * pull * pull[:, None]).sum(axis=(0, 1))
+    # Cox and Reid need the information on a parameter that is orthogonal to θ. For binomials that is the
+    # logit of the mean. For a Beta it is the mean of the logit, which varies more by θ / 2μ(1 − μ).
+    excess = jnp.maximum(block.n - 1, 0) / (1 + block.size)
+    wider = (excess / (1 + excess)) ** 2 / (2 * binomial * block.size + 1 / (binomial * block.n + 1e-9))
+    _, pivots = _invert(block.second_moment(block.n * binomial / ((1 + excess) * (1 + wider))))
+    return -ones @ denominator - penalty - 0.5 * reduce_slices(jnp.add, log(pivots))
 
 
 @functools.partial(jax.jit, compiler_options=SHORT_LOOP_OPTIONS)
@@ -134,15 +158,7 @@ def fit_node(block: SeriesBlock, starts: Array, tolerances: Array, contrasts: Ar
     # The last step is not taken, and what it would gain is added.
     full, null = jnp.minimum(found.gain, tolerances) - found.best_value
     inverse, _ = _invert(found.details[0])
-    # The adjustment needs a mean that is orthogonal to the overdispersion, as it is in the quasi-likelihood.
-    odds = jnp.exp(-jnp.abs(block.predictor(found.point[0]) + block.offset))
-    _, pivots = _invert(
-        block.second_moment(block.n * odds / ((1 + odds) ** 2 * (1 + (block.n - 1) / (1 + block.size))))
-    )
-    denominator = materialise(
-        lambda size, n: rising(prepare_shape(size), n).value, block.size.astype(block.n.dtype), block.n
-    )
-    evidence = full - jnp.ones(len(block.n)) @ denominator - 0.5 * reduce_slices(jnp.add, log(pivots))
+    evidence = full + _adjustment(block, found.point[0], inverse)
     variance = jnp.einsum("ca,abs,cb->cs", contrasts, inverse, contrasts)
     gain = (found.gain / tolerances).max(axis=0)
     return found.point, NodeFit(

@@ -1,5 +1,6 @@
 """Matrices of counts with one row per series and one column per sample, as Matrix Market files or tables."""
 
+import unicodedata
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -68,6 +69,6 @@ def read_count_matrix(path: Path, design: Table, reading: Reading) -> CountMatri
         check_counts(values, name, table.place)
     refuse_summaries(table, columns)
     labels = table.header.fields[: min(map(table.header.fields.index, samples))]
-    typed = table.as_typed()[labels].astype(object).map(as_text) if labels else None
-    names = None if typed is None else ["_".join(row) for row in typed.to_numpy().tolist()]
+    typed = table.as_typed()[labels].astype(object).fillna("").to_numpy().tolist() if labels else []
+    names = [unicodedata.normalize("NFC", "_".join(as_text(x).strip() for x in row)) for row in typed] or None
     return CountMatrix(np.column_stack(columns), names, samples)

@@ -31,6 +31,13 @@ def test_the_size_holds_with_three_per_group_and_the_power_beats_a_t_test():
     np.testing.assert_allclose(table.q_value, stats.false_discovery_control(table.p_value))
 
 
+def test_the_size_holds_in_a_paired_design():
+    table = regress_many(
+        *simulate(10_000, np.zeros(6)), GROUPS.assign(pair=list("xyzxyz")), "pair + group", "group"
+    )
+    assert 0.035 < (table.p_value < 0.05).mean() < 0.06
+
+
 def test_one_deep_series_gets_the_t_test():
     # With a million trials and little overdispersion, the rates are normal and all but known.
     rates = 0.5 + np.array([-0.011, 0.002, -0.006, 0.009, 0.02, 0.004])
@@ -108,6 +115,8 @@ def test_bad_input_is_named():
     h, n = simulate(4, np.zeros(6))
     with pytest.raises(ValueError, match="transpose h and n"):
         regress_many(h.T, n.T, GROUPS, "group", "group")
+    with pytest.raises(ValueError, match="Add replicates"):
+        regress_many(h[2:4], n[2:4], GROUPS[2:4], "group", "group")
     with pytest.raises(ValueError, match="'sex' is not a term"):
         regress_many(h, n, GROUPS, "group", "sex")
     with pytest.raises(ValueError, match="another order"):
