@@ -26,8 +26,8 @@ from bmmjax.betabinom.inference.rates import RowRates
 from bmmjax.betabinom.results import Components, Model
 
 _MOST_PAIRS_TO_INTEGRATE = 2000
-_PROBABILITIES = 1 << 22  # pairs × components × draws
-_FEWEST_DRAWS, _MOST_DRAWS = 128, 8192
+_PROBABILITIES = 1 << 19  # pairs × components × draws
+_FEWEST_DRAWS, _MOST_DRAWS = 48, 8192  # many pairs leave little doubt about the parameters
 
 
 @dataclasses.dataclass
