@@ -80,22 +80,22 @@ def learn_warps(
     rows = np.sort(np.random.default_rng(_PILOT_SEED).permutation(counted)[:_ROWS_FOR_WARPS])
     x, shapes = processes.concatenate(data.x)[rows][:, warped], list(families.values())
 
-    def table_for(labels: NDArray, df: float) -> WarpedTable:
+    def table_for(label_draws: NDArray, df: float) -> WarpedTable:
         with one_blas_thread():
             parts = [
-                fit_warps(shapes[some], x[:, some], labels, df)
+                fit_warps(shapes[some], x[:, some], label_draws, df)
                 for some in spans(len(shapes), AUTO_FULL_COLUMNS)
             ]
         return WarpedTable(warped, [warp for part in parts for warp in part], categories)
 
-    table, length = table_for(np.zeros(len(rows), int), 0), max(plan.n_sweeps // 4, 8)
+    table, length = table_for(np.zeros((1, len(rows)), int), 0), max(plan.n_sweeps // 4, 8)
     for number in range(0 if all(len(family.support.choices) for family in shapes) else _PILOT_RUNS):
         pilot = Plan(1, length, length, 4, 0, plan.from_one, _PILOT_SEED + number, progress=False)
         draws = run_method("gibbs", *warped_rows(table, data, sampler), pilot).draws
         (df,) = (
             values[0, -1] for name, values in draws.parameters.hyper.items() if name.split(".")[-1] == "df"
         )
-        table = table_for(draws.labels[0, -1, rows], float(df))
+        table = table_for(draws.labels[0, -(_ROWS_FOR_WARPS // len(rows)) :][:, rows], float(df))
     return table
 
 

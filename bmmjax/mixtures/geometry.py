@@ -8,7 +8,7 @@ from scipy.special import chdtri, ndtri
 
 SMALLEST_CLUSTER = 4
 _MOST_FEATURES = 40
-_LEVEL_WIDENING = 1.2  # keeps the valley of one category clear of the depth that makes a cluster
+_LEVEL_WIDENING = 1.3  # keeps the valley of one category clear of the depth that makes a cluster
 _SHARE_DOWNWEIGHTED = 0.01  # of a normal component's rows
 
 
@@ -84,7 +84,7 @@ def pooled_covariance(moments: Moments) -> NDArray:
 
 def prior_rows(d: int) -> float:
     """How many rows the pooled covariance counts for in that of a group."""
-    return d + 2
+    return 2 * d + 2
 
 
 def _distances(features: Features, labels: NDArray, eligible: NDArray) -> NDArray:

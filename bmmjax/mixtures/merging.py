@@ -20,8 +20,8 @@ from bmmjax.mixtures.geometry import (
     prior_rows,
 )
 
-_LEAST_DEPTH = 0.2  # about that between the two halves of one normal distribution
-_DEPTH_PER_DIMENSION = 1.5  # over the rows of the smaller group
+_LEAST_DEPTH = 0.1
+_DEPTH_PER_DIMENSION = 1.2  # over the rows of the smaller group
 _VARIANCE_PRIOR_ROWS = 3
 _GRID = np.linspace(0, 1, 17)  # from the mean of one group to that of the other
 _NUMBERS_AT_ONCE = 2**22

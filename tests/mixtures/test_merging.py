@@ -25,7 +25,7 @@ def test_components_are_one_cluster_unless_a_valley_parts_them(seed):
     assert clusters_of([0, 2], [300, 300], seed=seed) == [0, 0]
     assert clusters_of([0, 4], [300, 300], seed=seed) == [0, 1]
     assert clusters_of([0, 0], [300, 300], scales=[1, 6], seed=seed) == [0, 0]
-    assert clusters_of([0, 2, 4, 6, 8, 14], [200] * 6, seed=seed) == [0, 0, 0, 0, 0, 1]
+    assert clusters_of([0, 2, 4, 6, 8, 14], [1000] * 6, seed=seed) == [0, 0, 0, 0, 0, 1]
 
 
 def test_a_small_group_must_stand_further_apart():

@@ -15,7 +15,7 @@ from scipy import optimize
 from bmmjax.mixtures.columns.family import N_FUNCTIONS, N_SMOOTH, WarpFamily
 from bmmjax.mixtures.columns.warps import Warp
 
-_BEND_COST = 4.0  # in nats, of a warp that has no linear part
+_BEND_COST = 10.0  # in nats, of a warp that has no linear part
 _LEAST_VARIANCE, _MOST_STEPS = 1e-7, 150
 _IS_SMOOTH, _IS_BENT = np.arange(N_FUNCTIONS) < N_SMOOTH, np.isin(np.arange(N_FUNCTIONS), range(1, N_SMOOTH))
 
@@ -23,7 +23,10 @@ _IS_SMOOTH, _IS_BENT = np.arange(N_FUNCTIONS) < N_SMOOTH, np.isin(np.arange(N_FU
 class WarpLoss:
     """A function of the (columns × functions) logarithms of the coefficients, each times its `units`."""
 
-    def __init__(self, families: list[WarpFamily], x: NDArray, labels: NDArray, df: float) -> None:
+    def __init__(self, families: list[WarpFamily], x: NDArray, label_draws: NDArray, df: float) -> None:
+        # The loss is summed over the draws, as if each had a separate copy of the rows.
+        self.n_draws, x = len(label_draws), np.tile(x, (len(label_draws), 1))
+        labels = (label_draws + (int(label_draws.max()) + 1) * np.arange(self.n_draws)[:, None]).ravel()
         self.labels, self.df = np.unique(labels, return_inverse=True)[1], df
         members = self.labels == np.arange(self.labels.max() + 1)[:, None]
         self.rows, self.members = list(map(np.flatnonzero, members)), members.astype(float)
@@ -38,7 +41,7 @@ class WarpLoss:
         self.slopes, self.sizes = slopes / self.units[:, None], self.members.sum(axis=1)
         # An absent value is taken to vary as the others of its column do, apart from the rest of its row.
         self.absent, self.stretch = (self.sizes[:, None] - counts) / n_used, (len(x) / n_used)[:, None]
-        self.ridge = 1 + np.eye(x.shape[1]) * (1e-4 + (x.shape[1] / len(x)) ** 2)
+        self.ridge = 1 + np.eye(x.shape[1]) * (1e-4 + (x.shape[1] / label_draws.shape[1]) ** 2)
 
     def __call__(self, logs: NDArray) -> tuple[float, NDArray]:
         """The loss per row, and its gradient."""
@@ -51,7 +54,8 @@ class WarpLoss:
         scatter[:, diagonal, diagonal] += _LEAST_VARIANCE * np.outer(self.sizes, total**2)
         pooled = scatter.sum(axis=0) * self.ridge / n
         halves, pooled_half, smooth = (self.sizes + df) / 2, len(self.sizes) * df / 2, c @ _IS_SMOOTH
-        cost = _BEND_COST * (c @ _IS_BENT) / smooth
+        bend_cost = _BEND_COST * self.n_draws
+        cost = bend_cost * (c @ _IS_BENT) / smooth
         value = (
             halves @ np.linalg.slogdet(scatter + df * pooled)[1] - pooled_half * np.linalg.slogdet(pooled)[1]
         )
@@ -68,14 +72,14 @@ class WarpLoss:
         by_slope = (2 * (by_variance[self.labels].T + by_squares) * blur - self.stretch) / slope
         by_c = (by_z[:, None] @ self.residuals + by_slope[:, None] @ self.slopes)[:, 0]
         by_c += (2 * _LEAST_VARIANCE * (self.sizes @ by_variance) * total)[:, None]
-        by_c += (_BEND_COST * _IS_BENT - np.outer(cost, _IS_SMOOTH)) / smooth[:, None]
+        by_c += (bend_cost * _IS_BENT - np.outer(cost, _IS_SMOOTH)) / smooth[:, None]
         return value / n, (by_c * c).ravel() / n
 
 
-def fit_warps(families: list[WarpFamily], x: NDArray, labels: NDArray, df: float) -> list[Warp]:
+def fit_warps(families: list[WarpFamily], x: NDArray, label_draws: NDArray, df: float) -> list[Warp]:
     """`df` is ν, the number of rows that the pooled covariance counts for in each component."""
     loss, start = (
-        WarpLoss(families, x, labels, df),
+        WarpLoss(families, x, label_draws, df),
         np.tile(np.log(np.where(_IS_BENT, 0.05, 1)), len(families)),
     )
     bounds, options = optimize.Bounds(-12, 6), {"maxiter": _MOST_STEPS}

@@ -25,7 +25,7 @@ COLUMNS = {
 
 def warp_of(column, labels=None):
     labels = np.zeros(len(column), int) if labels is None else labels
-    return fit_warps([WarpFamily.of(column)], column[:, None], labels, 5.0)[0]
+    return fit_warps([WarpFamily.of(column)], column[:, None], labels[None], 5.0)[0]
 
 
 @pytest.mark.parametrize("name", COLUMNS)
@@ -78,7 +78,7 @@ def test_the_gradient_of_the_loss():
     generator = np.random.default_rng(2)
     x = np.column_stack([generator.permutation(COLUMNS[name])[:300] for name in list(COLUMNS)[1:]])
     x[generator.random(x.shape) < 0.1] = np.nan
-    loss = WarpLoss([WarpFamily.of(column) for column in x.T], x, np.arange(300) % 3, 7.0)
+    loss = WarpLoss([WarpFamily.of(column) for column in x.T], x, np.arange(300) % np.array([[3], [2]]), 7.0)
     point = generator.normal(size=x.shape[1] * N_FUNCTIONS)
     np.testing.assert_allclose(
         loss(point)[1], optimize.approx_fprime(point, lambda p: loss(p)[0], 1e-7), atol=1e-5
