@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from bmmjax.betabinom.scores.variants import score_variants as score_variants
     from bmmjax.betabinom.scores.words import score_words as score_words
     from bmmjax.classifier.estimator import DPMixtureClassifier as DPMixtureClassifier
+    from bmmjax.clones.estimator import DPCountMixture as DPCountMixture
     from bmmjax.dynamic.estimator import DynamicClustering as DynamicClustering
     from bmmjax.mixtures.estimator import DPMixture as DPMixture
     from bmmjax.mixtures.regressor import DPMixtureRegressor as DPMixtureRegressor
@@ -33,6 +34,7 @@ _SUBPACKAGES = ("betabinom", "dynamic", "mixtures", "partitions", "plots")
 _HOMES = {
     "BetaBinomialMixture": "betabinom.estimator",
     "BetaBinomialRegression": "betabinom.regression.estimator",
+    "DPCountMixture": "clones.estimator",
     "DPMixture": "mixtures.estimator",
     "DPMixtureClassifier": "classifier.estimator",
     "DPMixtureRegressor": "mixtures.regressor",

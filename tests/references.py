@@ -85,3 +85,19 @@ def alleles():
         rate[variant, :cells] = 0.3
     depth[-1] = 3
     return generator.binomial(depth, rate), depth
+
+
+def clone_reads(sizes, markers, others, precision=30):
+    """Cells × variants at depth 200. A clone has a rate of 0.3 at its markers, and other cells 0.01."""
+    generator, truth = np.random.default_rng(0), np.repeat(np.arange(len(sizes)), sizes)
+    marked = np.where(truth[:, None] == np.repeat(np.arange(len(sizes)), markers), 0.3, 0.01)
+    rates = np.hstack([marked, np.full((len(truth), others), 0.1)])
+    n = np.full(rates.shape, 200)
+    return generator.binomial(n, generator.beta(precision * rates, precision * (1 - rates))), n, truth
+
+
+def donor_reads(sizes, n_variants, mean_depth):
+    generator, truth = np.random.default_rng(0), np.repeat(np.arange(len(sizes)), sizes)
+    genotypes = generator.binomial(2, generator.uniform(0.1, 0.5, n_variants), (len(sizes), n_variants))
+    n = generator.poisson(mean_depth, (len(truth), n_variants))
+    return generator.binomial(n, 0.01 + 0.49 * genotypes[truth]), n, truth

@@ -23,6 +23,7 @@ FOLDER = Path(__file__).parent / "_persistence" / "saved"
 BRIEF = {"n_components": 4, "max_components": 4, "n_chains": 2, "n_sweeps": 24, "max_sweeps": 24}
 
 H, N = np.array([0, 1, 0, 2, 17, 19, 18, 16, 1, 15]), np.array([20, 18, 22, 20, 20, 21, 20, 19, 25, 20])
+READS = pd.DataFrame({"$a^$": np.tile(H, 3), "_b": np.tile(N - H, 3), "007": np.arange(30) % 4, "none": 0})
 DAYS = pd.Series(pd.to_datetime(["2024-01-31", "2024-02-29"] * 5), name="day")
 SIDES = pd.DataFrame({"h": H, "n": N, "side": list("aaabbbbbab")})
 
@@ -96,6 +97,10 @@ EXAMPLES = {
     "dp mixture classifier": (
         lambda: bmmjax.DPMixtureClassifier(n_components=4, n_sweeps=8).fit(TABLE, CLASSES),
         lambda m: [m.predict_proba(TABLE[:8]), m.score_samples(TABLE[:8]), m.summary(), m.subcluster_labels_],
+    ),
+    "dp count mixture": (
+        lambda: bmmjax.DPCountMixture(n_sweeps=24).fit(READS, 40),
+        lambda m: [m.labels_, m.predict_proba(READS[:8] // 8, 5), *m.rate_intervals(), m.summary()],
     ),
     "dynamic clustering": (
         lambda: bmmjax.DynamicClustering(**BRIEF, period="month", start="many").fit(

@@ -16,7 +16,7 @@ LAYERS = [
     ["_persistence"],
     ["betabinom", "partitions"],
     ["mixtures"],
-    ["classifier", "dynamic"],
+    ["classifier", "clones", "dynamic"],
     ["plots"],
     ["cli"],
 ]

@@ -28,6 +28,7 @@ KINDS = {
     "dp mixture": "mixtures",
     "dp mixture regressor": "mixtures",
     "dp mixture classifier": "classifier",
+    "dp count mixture": "clones",
     "dynamic clustering": "dynamic",
 }
 # These belong to one machine, or are code.

@@ -3,6 +3,7 @@
 from bmmjax.mixtures.classes import OneMixtureAClass
 from bmmjax.mixtures.kernels.adaptive import AdaptiveStudent
 from bmmjax.mixtures.kernels.base import Block, ConjugateKernel, Kernel
+from bmmjax.mixtures.kernels.beta_binomial import BetaBinomial
 from bmmjax.mixtures.kernels.categorical import Categorical
 from bmmjax.mixtures.kernels.full import FullNormal
 from bmmjax.mixtures.kernels.independent import DiagonalNormal, KnownVarianceNormal
@@ -17,6 +18,7 @@ from bmmjax.mixtures.priors.pitman_yor import PitmanYor
 
 __all__ = [
     "AdaptiveStudent",
+    "BetaBinomial",
     "Block",
     "Categorical",
     "ConjugateKernel",

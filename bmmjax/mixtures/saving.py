@@ -64,6 +64,7 @@ def by_settings(frozen_class: Any) -> Spelling:
 
 KERNELS_AND_PRIORS = {
     "adaptive student kernel": by_settings(mixtures.AdaptiveStudent),
+    "beta-binomial kernel": by_settings(mixtures.BetaBinomial),
     "categorical kernel": by_settings(mixtures.Categorical),
     "diagonal normal kernel": by_settings(mixtures.DiagonalNormal),
     "diagonal student kernel": by_settings(mixtures.DiagonalStudent),
@@ -165,7 +166,8 @@ def _read_shared(model: MixtureEstimator, state: State, table: WarpedTable | Non
     read_chains(model, state["chains"], table or model._encoding, Sampler)
     run = model._run
     check_size("the groups", run.sampler.prior.n_groups, run.draws.counts.shape[-2])
-    check_size("the statistics", run.sampler.kernel.n_statistics, run.draws.statistics.shape[-1])
+    if run.sampler.kernel.is_conjugate:
+        check_size("the statistics", run.sampler.kernel.n_statistics, run.draws.statistics.shape[-1])
     model._mixture = predictive_mixture(run)
 
 

@@ -22,7 +22,8 @@ _STATE: Any = State._make([_SHARED, _SHARED, _SHARED, _PARTITION, _BY_BLOCK, _SH
 
 
 def _layout(rows: Any) -> Any:
-    shared = ("position",) if rows.rounding_variance.ndim > 2 else ("position", "rounding_variance")
+    is_by_row = np.ndim(getattr(rows, "rounding_variance", 0)) > 2
+    shared = ("position",) if is_by_row else ("position", "rounding_variance")
     return rows._make(_SHARED if name in shared else _BY_BLOCK for name in rows._fields)
 
 

@@ -5,6 +5,7 @@ they tell apart also differs in shape, line or place.
 """
 
 from bmmjax.plots.classes import calibration, confusion, decision_regions
+from bmmjax.plots.count_clusters import clones
 from bmmjax.plots.count_rows import funnel, residual_trend
 from bmmjax.plots.counts import components, residuals, series, shrinkage
 from bmmjax.plots.mixtures import clusters, density, differences, regression, similarity, traces
@@ -14,6 +15,7 @@ from bmmjax.plots.scores import variants, volcano, words
 __all__ = [
     "alluvial",
     "calibration",
+    "clones",
     "clusters",
     "components",
     "confusion",

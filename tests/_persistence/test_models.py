@@ -59,6 +59,7 @@ def test_every_model_kernel_and_prior_can_be_stored():
 
 STUDENT = {"incomplete": True, "columns": 2, "tail_df": 4.0, "stray_share": 0.5}
 SPELLED = [
+    ("beta-binomial kernel", {"columns": 2, "strength": 2.0}, mixtures.BetaBinomial(2, 2.0)),
     ("categorical kernel", {"levels": {"$tuple": [2, 3]}}, mixtures.Categorical((2, 3))),
     ("diagonal normal kernel", {"columns": 2}, mixtures.DiagonalNormal(2)),
     ("diagonal student kernel", STUDENT, mixtures.DiagonalStudent(2, 4.0, 0.5, incomplete=True)),
