@@ -17,6 +17,7 @@ import typer
 import bmmjax
 from bmmjax._runtime.atomic_files import remove_unfinished_files
 from bmmjax.cli.classify import classify
+from bmmjax.cli.clones import clones
 from bmmjax.cli.cluster import cluster
 from bmmjax.cli.compare import compare
 from bmmjax.cli.context import until_the_end
@@ -33,7 +34,7 @@ _SHOW_CURSOR = b"\x1b[?25h\n"  # a progress bar hides it
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for command in (fit, words, variants, cluster, classify, track, predict):
+for command in (fit, words, variants, clones, cluster, classify, track, predict):
     app.command()(command)
 app.command("test")(compare)
 

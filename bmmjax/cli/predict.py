@@ -52,6 +52,11 @@ def predict(
     names = options.column_names(columns, further)
     outputs.check_outputs([saved, file], output=output)
     model, roles = read_model(saved)
+    if type(model).__name__ not in PREDICTORS:
+        raise ValueError(
+            f"{saved} holds a {type(model).__name__}, which takes matrices and not a table. "
+            "In Python, call bmmjax.load(path).predict(h, n)."
+        )
     apply, allowed = PREDICTORS[type(model).__name__]
     named = {
         "successes": successes,

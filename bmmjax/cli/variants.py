@@ -17,8 +17,6 @@ if TYPE_CHECKING:
 
     from bmmjax.cli.readers.alleles import AlleleFiles, Alleles
 
-_PASSED_FILES = ("passed_ad.mtx", "passed_dp.mtx", "passed_variant_names.txt")  # as MQuad names them
-
 
 def _headline(table: "pd.DataFrame", min_depth: int, min_cells: int) -> str:
     text = (
@@ -34,6 +32,8 @@ def _headline(table: "pd.DataFrame", min_depth: int, min_cells: int) -> str:
 
 
 def _check_outputs(files: "AlleleFiles", passed: Path | None, output: Path | None, plot: Path | None) -> None:
+    from bmmjax.cli.readers.alleles import PASSED_FILES
+
     if passed is None:
         outputs.check_outputs(files, output=output, plot=plot)
         return
@@ -42,7 +42,7 @@ def _check_outputs(files: "AlleleFiles", passed: Path | None, output: Path | Non
     new_folder = None if passed.exists() else passed
     if new_folder is not None:
         outputs.check_file_name(new_folder)
-    for name in _PASSED_FILES:
+    for name in PASSED_FILES:
         outputs.check_outputs(files, output=output, plot=plot, new_folder=new_folder, passed=passed / name)
 
 
@@ -51,8 +51,10 @@ def _write_passed(counts: "Alleles", names: "pd.Series", folder: Path) -> None:
     import scipy.io
     import scipy.sparse
 
+    from bmmjax.cli.readers.alleles import PASSED_FILES
+
     folder.mkdir(exist_ok=True)
-    ad_path, dp_path, names_path = (folder / name for name in _PASSED_FILES)
+    ad_path, dp_path, names_path = (folder / name for name in PASSED_FILES)
     for matrix, path in ((counts.ad, ad_path), (counts.dp, dp_path)):
         rows = scipy.sparse.csr_array(matrix)[names.index.to_numpy()].astype("int64").tocoo()
         with replacing(path) as temporary, temporary.open("wb") as stream:
@@ -94,12 +96,7 @@ def variants(
     from bmmjax.cli.readers import alleles
     from bmmjax.cli.writers import write_table
 
-    if ad.is_dir() == (dp is not None):
-        raise ValueError(
-            f"Give a cellSNP folder alone, or the AD and the DP file. {ad} is {'a' if dp else 'no'} folder."
-        )
-    files = alleles.find_in_cellsnp_folder(ad) if dp is None else alleles.AlleleFiles(ad, dp, None)
-    files = files._replace(names=names or files.names)
+    files = alleles.find_files(ad, dp, names)
     _check_outputs(files, passed, output, plot)
     reading = Reading(encoding, notes=[f"Read each column of {files.ad} and {files.dp} as a cell."])
     counts = alleles.read_alleles(files, reading)

@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 from bmmjax.cli.readers.files import Reading, read_text
 from bmmjax.cli.readers.matrices import read_list, read_matrix
 
+PASSED_FILES = ("passed_ad.mtx", "passed_dp.mtx", "passed_variant_names.txt")  # as MQuad names them
+_CELLSNP_FILES = ("cellSNP.tag.AD.mtx", "cellSNP.tag.DP.mtx", "cellSNP.base.vcf")
+
 
 class AlleleFiles(NamedTuple):
     ad: Path
@@ -24,17 +27,31 @@ class Alleles(NamedTuple):
     variants: NDArray | None
 
 
-def find_in_cellsnp_folder(folder: Path) -> AlleleFiles:
-    def find(name: str) -> Path | None:
-        return next((path for path in (folder / name, folder / f"{name}.gz") if path.is_file()), None)
+def _find(folder: Path, name: str) -> Path | None:
+    return next((path for path in (folder / name, folder / f"{name}.gz") if path.is_file()), None)
 
-    ad, dp = find("cellSNP.tag.AD.mtx"), find("cellSNP.tag.DP.mtx")
-    if ad is None or dp is None:
+
+def find_files(ad: Path, dp: Path | None, names: Path | None) -> AlleleFiles:
+    """From a command's arguments: two matrices, or a folder that cellSNP or `variants --passed` wrote."""
+    if ad.is_dir() == (dp is not None):
         raise ValueError(
-            f"{folder} has no cellSNP.tag.{'AD' if ad is None else 'DP'}.mtx. "
+            f"Give a cellSNP folder alone, or the AD and the DP file. {ad} is {'a' if dp else 'no'} folder."
+        )
+    if dp is not None:
+        return AlleleFiles(ad, dp, names)
+    is_passed = _find(ad, PASSED_FILES[0]) and not _find(ad, _CELLSNP_FILES[0])
+    expected = PASSED_FILES if is_passed else _CELLSNP_FILES
+    successes, trials, listed = (_find(ad, name) for name in expected)
+    if successes is None or trials is None:
+        raise ValueError(
+            f"{ad} has no {expected[successes is not None]}. "
             "Give a folder that cellSNP wrote, or the AD and the DP file."
         )
-    return AlleleFiles(ad, dp, find("cellSNP.base.vcf"))
+    return AlleleFiles(successes, trials, names or listed)
+
+
+def find_cell_names(folder: Path) -> Path | None:
+    return _find(folder, "cellSNP.samples.tsv")
 
 
 def _vcf_names(path: Path, rows: int, reading: Reading) -> list[str]:
