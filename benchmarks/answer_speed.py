@@ -63,9 +63,9 @@ def commands(data, mquad, folder):
         folder / "long.csv", np.c_[h, n, np.arange(10**6) // 100], "%d", ",", header="h,n,id", comments=""
     )
     jobs = {
-        "fit, rats": ["fit", counts / "rat_tumours.csv"],
-        "fit, a million rows": ["fit", folder / "long.csv"],
-        "fit --by, 10,000 series": ["fit", folder / "long.csv", "--by", "id"],
+        "fit, rats": ["fit", counts / "rat_tumours.csv", "-k", "2"],
+        "fit, a million rows": ["fit", folder / "long.csv", "-k", "2"],
+        "fit --by, 10,000 series": ["fit", folder / "long.csv", "--by", "id", "-k", "2"],
         "words, newswire": ["words", counts / "ap_counts.mtx.gz", "--vocabulary", counts / "ap_vocab.csv"],
         "variants, mito": ["variants", folder, "-o", folder / "table.csv", "--passed", folder / "passed"],
     }

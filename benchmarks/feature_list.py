@@ -140,7 +140,7 @@ FEATURES = {
     "fit one series": Feature(
         "counts",
         fitted,
-        "fit {counts.csv}",
+        "fit {counts.csv} -k 2",
         "SciPy",
         clocked(lambda i, _: peers.scipy_fit(*(x.values for x in counts(i)))),
     ),
@@ -152,10 +152,10 @@ FEATURES = {
         compiled(differentiated(plain_likelihood)),
     ),
     "fit and intervals": Feature(
-        "counts", lambda i: fitted(i).confidence_intervals(), "fit {counts.csv} --intervals"
+        "counts", lambda i: fitted(i).confidence_intervals(), "fit {counts.csv} -k 2 --intervals"
     ),
     "fit and shrink": Feature(
-        "counts", lambda i: fitted(i).shrink(*counts(i)), "fit {counts.csv} --rates {out}/o.csv"
+        "counts", lambda i: fitted(i).shrink(*counts(i)), "fit {counts.csv} -k 2 --rates {out}/o.csv"
     ),
     "tails and residuals": Feature(
         "counts count_model",
@@ -164,7 +164,7 @@ FEATURES = {
     "fit_many": Feature(
         "series",
         lambda i: bmmjax.fit_many(**series(i)),
-        "fit {series.csv} --by series",
+        "fit {series.csv} -k 2 --by series",
         "SciPy",
         scipy_series,
     ),
@@ -298,7 +298,7 @@ FEATURES = {
     "plot counts": Feature(
         "count_model",
         figure(lambda i, ax: bmmjax.plots.shrinkage(i.count_model, ax=ax)),
-        "fit {counts.csv} --plot {out}/o.png",
+        "fit {counts.csv} -k 2 --plot {out}/o.png",
     ),
     "plot clusters": Feature(
         "table mixture",

@@ -91,7 +91,7 @@ class DPMixtureRegressor(RegressorMixin, MixtureEstimator):
         return f"{counted(len(sizes), 'local regression')} for {counted(sizes.sum(), 'row')}"
 
     def summary(self) -> pd.DataFrame:
-        """One row per cluster of (y, X), each with a regression of its own. The target is called `<y>`."""
+        """One row per cluster of (y, X), each with a separate regression. The target is called `<y>`."""
         check_is_fitted(self)
         return self._clusters.copy()
 
