@@ -121,16 +121,18 @@ def many_cells(size=20_000, n_donors=8):
     return h, n, np.where(first == second, first, -1)
 
 
-def _large_fit(method):
+def _large_fits(is_ours):
     h, n, truth = many_cells()
-    return timed_row(method, truth, *((ours, h, n) if method == "bmmjax" else (vireo_labels, h, n, 8)))
+    if is_ours:
+        return [timed_row(f"bmmjax, {call}", truth, ours, h, n) for call in ("first call", "compiled")]
+    return [timed_row("vireo, told 8", truth, vireo_labels, h, n, 8)]
 
 
 def large(_):
-    """20,000 cells × 20,000 variants of 8 donors, each in a fresh process, with compilation."""
-    for method in ("bmmjax", "vireo, told 8"):
-        row, peak = harness.in_fresh_process(_large_fit, method)
-        yield row | {"process peak GB": peak}
+    """20,000 cells × 20,000 variants of 8 donors. Each method has a fresh process, which makes the data."""
+    for is_ours in (True, False):
+        rows, peak = harness.in_fresh_process(_large_fits, is_ours)
+        yield from (row | {"process peak GB": peak} for row in rows)
 
 
 def main():

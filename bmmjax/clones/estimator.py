@@ -19,7 +19,7 @@ from bmmjax.clones import assignment
 from bmmjax.clones.entries import Counts, Entries, check_counts
 from bmmjax.clones.evidence import averaged_mode
 from bmmjax.clones.laplace import Mode
-from bmmjax.clones.posterior import Clusters, ColumnSummary, find_clusters, summarise_columns
+from bmmjax.clones.posterior import Clusters, ColumnSummary, count_clusters, find_clusters, summarise_columns
 from bmmjax.mixtures.chains import Plan
 from bmmjax.mixtures.draws import Run
 from bmmjax.mixtures.options import MAX_COMPONENTS
@@ -176,10 +176,12 @@ class DPCountMixture(Estimator):
         self.n_features_in_ = len(summary.differs)
 
     def _record_run(self, run: Run) -> None:
-        sizes = pd.Series(run.draws.traces()["n_clusters"].ravel(), name="n_clusters")
+        sizes = pd.Series(count_clusters(run.draws).ravel(), name="n_clusters")
         self.n_clusters_posterior_ = sizes.value_counts(normalize=True).sort_index().rename("probability")
         is_full = self.n_clusters_ >= 3 * self.max_components // 4
-        self.n_iter_, self.converged_ = run.sweeps, run.diagnostics.partitions_agree and not is_full
+        # Where there is nothing to find, the draws' labels are arbitrary and cannot be compared.
+        is_settled = run.diagnostics.partitions_agree or self.n_clusters_ == 1
+        self.n_iter_, self.converged_ = run.sweeps, is_settled and not is_full
         if is_full:
             message = f"The clusters fill the truncation of {self.max_components}. Raise max_components."
         else:

@@ -14,7 +14,7 @@ from bmmjax.clones.laplace import Mode
 from bmmjax.clones.sampler import CountSampler, Start, make_pair_rows
 from bmmjax.clones.search import search
 from bmmjax.mixtures.chains import Plan, run_gibbs
-from bmmjax.mixtures.draws import Run
+from bmmjax.mixtures.draws import Draws, Run
 from bmmjax.mixtures.kernels.beta_binomial import Columns
 from bmmjax.mixtures.priors.dirichlet import DirichletProcess
 from bmmjax.partitions.agreement import cross_tables, paired_adjusted_rand
@@ -45,6 +45,11 @@ def _run_chains(problem: Problem, found: Candidate, plan: Plan) -> Run:
     return run_gibbs(make_pair_rows(entries, start), sampler, plan)
 
 
+def count_clusters(draws: Draws) -> NDArray:
+    """Components that differ in no column are one cluster."""
+    return np.where(np.any(draws.parameters.hyper["differs"], -1), draws.traces()["n_clusters"], 1)
+
+
 def find_clusters(entries: Entries, plan: Plan, n_starts: int, with_doublets: bool) -> Clusters:
     """Every item must have reads."""
     problem, most = Problem.of(entries), max(3 * plan.max_components // 4, 1)
@@ -55,7 +60,7 @@ def find_clusters(entries: Entries, plan: Plan, n_starts: int, with_doublets: bo
     items, problem, found = max(searches, key=lambda result: result.whole.evidence).singles
     run = _run_chains(problem, found, plan)
     # Without a limit, the loss would hedge with separate clusters for the items that are in doubt.
-    usual = int(np.median(run.draws.traces()["n_clusters"]))
+    usual = int(np.median(count_clusters(run.draws)))
     labels = partitions.point_estimate(run.draws.labels, max_clusters=usual)
     if paired_adjusted_rand(labels[None], found.fit.labels[None])[0] < 1:
         found = settle(problem, assess(problem, labels, found.fit.separate.mode))

@@ -82,6 +82,16 @@ def test_the_heat_map_shows_each_clone_at_its_markers():
 
 
 @pytest.mark.slow
+def test_one_overdispersed_population_is_one_cluster():
+    h, n, _ = clone_reads([150], markers=0, others=3, precision=4)
+    model = bmmjax.DPCountMixture().fit(h, n)
+    assert model.labels_.tolist() == [0] * 150
+    assert model.n_clusters_posterior_.idxmax() == 1
+    assert model.markers().empty
+    np.testing.assert_allclose(model.overdispersions_, 1 / 5, rtol=0.3)
+
+
+@pytest.mark.slow
 def test_documents_by_words():
     generator, truth = np.random.default_rng(0), np.arange(150) % 3
     topics = generator.gamma(0.5, size=(3, 120))
