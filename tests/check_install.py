@@ -39,7 +39,7 @@ def check(folder):
     (folder / "import_everything.py").write_text(IMPORT_EVERYTHING)
     run(folder, "python import_everything.py")
 
-    fit = json.loads(run(folder, "bmmjax fit rat_tumours.csv --json --save rats.bmmjax --plot rats.png"))
+    fit = json.loads(run(folder, "bmmjax fit rat_tumours.csv -k 2 --json --save rats.bmmjax --plot rats.png"))
     assert abs(fit["log_likelihood"] - RATS_OPTIMUM) < 1e-4, fit
     assert (folder / "rats.png").read_bytes().startswith(b"\x89PNG")
     run(folder, "python -m bmmjax predict rats.bmmjax rat_tumours.csv -o rates.xlsx")

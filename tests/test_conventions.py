@@ -70,8 +70,8 @@ def test_many_fits_predict_each_row_by_its_own_series():
 
 
 def test_draws_that_cannot_fit_in_memory_are_refused():
-    rows = np.random.default_rng(0).normal(size=(30_000, 2))
-    with pytest.raises(ValueError, match=r"30,000 groups, and the limit is 8 GB"):
+    rows = np.random.default_rng(0).normal(size=(60_000, 1))
+    with pytest.raises(ValueError, match=r"60,000 groups, and the limit is 8 GB"):
         bmmjax.DPMixture().fit(rows, groups=np.arange(len(rows)))
     with pytest.raises(ValueError, match="64 chains of up to 256 components"):
         bmmjax.DPMixtureRegressor(256, n_chains=64).fit(rows.reshape(-1, 40), np.arange(1500))

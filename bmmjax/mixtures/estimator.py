@@ -146,7 +146,9 @@ class DPMixture(ClusterMixin, MixturePredictions):
             identity = np.column_stack(
                 [part for part in (data.x, data.groups, data.given) if part is not None]
             )
-            selection = multiplicity.select_rows(identity, weights, len(encoding.numeric))
+            selection = multiplicity.select_rows(
+                identity, weights, len(encoding.numeric), may_be_copies=is_auto
+            )
         found = self._cluster(frame, data, selection, sampler, plan, is_auto)
         self._record_columns(frame.columns)
         self._record_clusters(found, data.x, weights)

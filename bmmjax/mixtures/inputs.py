@@ -16,12 +16,13 @@ def checked_weights(sample_weight: Any, n_rows: int) -> NDArray | None:
     """Weights that are not all whole numbers count no rows, so they are scaled to a mean of 1."""
     if sample_weight is None:
         return None
-    if np.shape(sample_weight) != (n_rows,):
+    column = sample_weight if isinstance(sample_weight, pd.Series) else np.asarray(sample_weight)
+    if column.shape != (n_rows,):
         raise ValueError(
-            f"sample_weight has shape {np.shape(sample_weight)} for {n_rows:,} rows. Give one weight per row."
+            f"sample_weight has shape {column.shape} for {n_rows:,} rows. Give one weight per row."
         )
-    column = sample_weight if isinstance(sample_weight, pd.Series) else pd.Series(np.asarray(sample_weight))
-    weights = as_numbers(column.rename("sample_weight"))
+    column = pd.Series(column, name="sample_weight")
+    weights = as_numbers(column)
     if not (is_valid := weights >= 0).all():
         row = int(is_valid.argmin())
         raise ValueError(

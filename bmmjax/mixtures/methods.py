@@ -77,9 +77,10 @@ def _svi(model: Any, start: Any, plan: Plan) -> dict[str, NDArray]:
     fit_key, draw_key = jax.random.split(jax.random.key(plan.seed))
     result = SVI(model, guide, optimizer, Trace_ELBO()).run(fit_key, steps, progress_bar=bool(plan.progress))
     n_draws = plan.n_chains * plan.n_draws
-    draws = Predictive(model, guide=guide, params=result.params, num_samples=n_draws, return_sites="")(
-        draw_key
-    )
+    draws = Predictive(
+        guide, params=result.params, num_samples=n_draws, return_sites=list(guide.prototype_trace)
+    )(draw_key)
+    draws |= Predictive(model, draws)(draw_key)
     return {
         name: np.reshape(x, (plan.n_chains, plan.n_draws, *x.shape[1:]))
         for name, x in jax.device_get(draws).items()

@@ -49,7 +49,7 @@ def every_row(n_rows: int) -> Selection:
     return Selection(np.arange(n_rows), np.ones(n_rows, bool), np.ones(n_rows), np.arange(n_rows))
 
 
-def select_rows(x: NDArray, weights: NDArray | None, n_numeric: int) -> Selection:
+def select_rows(x: NDArray, weights: NDArray | None, n_numeric: int, may_be_copies: bool = True) -> Selection:
     distinct_values, positions = zip(*(np.unique(column, return_inverse=True) for column in x.T), strict=True)
     codes, grids = (
         np.column_stack(positions).astype(np.uint64),
@@ -61,7 +61,7 @@ def select_rows(x: NDArray, weights: NDArray | None, n_numeric: int) -> Selectio
     totals = np.bincount(distinct, weights)
     is_fraction = weights is not None and (weights % 1).any()
     n_repeated = int(np.count_nonzero(totals if is_fraction else totals > 1))
-    is_frequency = not _are_copies(codes[first][totals > 0], factors, grids, n_repeated)
+    is_frequency = not may_be_copies or not _are_copies(codes[first][totals > 0], factors, grids, n_repeated)
     if weights is None and is_frequency:
         return every_row(len(x))
 

@@ -45,7 +45,7 @@ def test_chains_that_stop_after_every_save_end_as_an_unbroken_run_does(tmp_path,
 @pytest.mark.parametrize("kind", [bmmjax.DPMixture, bmmjax.DynamicClustering])
 def test_chains_go_on_after_max_sweeps_is_raised(tmp_path, monkeypatch, kind):
     x = np.random.default_rng(0).normal(size=(60, 1 if kind is bmmjax.DPMixture else 2))
-    options = {} if kind is bmmjax.DPMixture else {"coarsen": False}
+    options = {"kernel": "full"} if kind is bmmjax.DPMixture else {"coarsen": False}
     model = kind(4, max_components=4, n_chains=2, n_sweeps=8, max_sweeps=16, **options)
     expected = model.fit(x).posterior_
     assert model.n_iter_ == 16

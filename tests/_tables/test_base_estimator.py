@@ -86,6 +86,9 @@ def test_other_processes_get_every_option():
 
 
 VECTORS = dict.fromkeys(["check_fit1d", "check_fit2d_predict1d"], "A vector is read as one column.")
+WEIGHTS = {
+    "check_sample_weight_equivalence_on_dense_data": "Weighted and repeated rows get other random numbers."
+}
 PANELS = {
     **dict.fromkeys(
         ["check_n_features_in", "check_n_features_in_after_fitting"],
@@ -107,7 +110,7 @@ PANELS = {
 @pytest.mark.parametrize(
     ("model", "exemptions"),
     [
-        (bmmjax.DPMixture(**BRIEF, kernel="diagonal"), VECTORS),
+        (bmmjax.DPMixture(**BRIEF, kernel="diagonal"), VECTORS | WEIGHTS),
         (
             bmmjax.DPMixtureRegressor(**BRIEF),
             VECTORS | {"check_complex_data": "A complex y is refused in other words."},
