@@ -62,7 +62,7 @@ def clones(model: "DPCountMixture", h: Any, n: Any, n_columns: int = 24, *, ax: 
     stripes = scipy.sparse.csr_array((np.ones(len(order)), order, edges))
     rates = np.ma.divide(stripes @ successes, stripes @ trials).T
 
-    ax = style.prepare(ax, "Rates of the clusters' markers", "items, by cluster", "")
+    ax = style.prepare(ax, "Rates of the clusters' markers", "items, by cluster", "marker")
     colours = matplotlib.colormaps["Blues"].with_extremes(bad=style.LIGHT_GREY)
     scale = PowerNorm(0.5, 0, rates.filled(0).max() or 1)
     mesh = ax.pcolormesh(edges, np.arange(len(columns) + 1), rates, cmap=colours, norm=scale, rasterized=True)

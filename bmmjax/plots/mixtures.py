@@ -114,7 +114,9 @@ def differences(model: Any, *, ax: Axes | None = None) -> Axes:
     table = model.distinguishing_columns()
     table = table[table["cluster"] < _MOST_DIFFERENCES // 2]
     table = table.groupby("cluster").head(min(_MOST_DIFFERENCES // max(table["cluster"].nunique(), 1), 5))
-    ax = style.prepare(ax, "What sets each cluster apart", "share of rows with these values", "")
+    ax = style.prepare(
+        ax, "What sets each cluster apart", "share of rows with these values", "column: values"
+    )
     if table.empty:
         ax.text(0.5, 0.5, "There is only one cluster.", ha="center", transform=ax.transAxes)
         return ax

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from references import example
-from saved_models import CLASSES, PANEL, TABLE, H, N, X, Y, fitted
+from saved_models import CLASSES, PANEL, READS, TABLE, H, N, X, Y, fitted
 from scipy import stats
 
 import bmmjax
@@ -40,6 +40,7 @@ PLOTS = {
     "regression": lambda **ax: plots.regression(fitted("dp mixture regressor"), X, Y, **ax),
     "decision_regions": lambda **ax: plots.decision_regions(fitted(CLASSIFIER), TABLE, CLASSES, **ax),
     "calibration": lambda **ax: plots.calibration(fitted(CLASSIFIER), **ax),
+    "clones": lambda **ax: plots.clones(fitted("dp count mixture"), READS, 40, **ax),
     "differences": lambda **ax: plots.differences(fitted("dp mixture"), **ax),
     "alluvial": lambda **ax: plots.alluvial(fitted("dynamic clustering"), **ax),
     "trajectories": lambda **ax: plots.trajectories(fitted("dynamic clustering"), PANEL, **ax),
