@@ -29,7 +29,7 @@ class WarpFamily(NamedTuple):
     @classmethod
     def of(cls, column: NDArray, is_ordinal: bool = False) -> Self:
         support = support_of(column, is_ordinal)
-        x = np.sort(column[~np.isnan(column) & (column != support.spike)])
+        x = np.sort(column[~np.isnan(column) & ~support.is_at(column, support.spike)])
         if len(support.choices):
             return cls(support, x)
         is_limit = np.isin(x, support.limits)
@@ -38,7 +38,7 @@ class WarpFamily(NamedTuple):
         return cls(support, x[np.linspace(0, len(x) - 1, min(len(x), _ROWS_KEPT)).round().astype(int)])
 
     def covers(self, x: NDArray) -> NDArray:
-        return (x >= self.bulk[0]) & (x <= self.bulk[-1]) & (x != self.support.spike)
+        return (x >= self.bulk[0]) & (x <= self.bulk[-1]) & ~self.support.is_at(x, self.support.spike)
 
     def _smooth(self, x: NDArray) -> tuple[NDArray, NDArray]:
         """The line and the logarithms, and their slopes, along a last axis. Each rises by 1 over the bulk."""

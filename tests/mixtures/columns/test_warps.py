@@ -74,6 +74,12 @@ def test_what_the_values_say_about_a_column():
     assert found["uniform"].bounds[1] == 1
 
 
+def test_a_value_within_the_interval_of_a_spike_counts_as_the_spike():
+    column = np.append(500 * np.round(2 * COLUMNS["zeros apart"]), 18)
+    scores = warp_of(column).moments(column)[0]
+    np.testing.assert_array_equal(np.isnan(scores), column < 250)
+
+
 def test_the_gradient_of_the_loss():
     generator = np.random.default_rng(2)
     x = np.column_stack([generator.permutation(COLUMNS[name])[:300] for name in list(COLUMNS)[1:]])
