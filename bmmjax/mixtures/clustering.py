@@ -32,7 +32,7 @@ from bmmjax.mixtures.diagnostics import Diagnostics
 from bmmjax.mixtures.draws import Draws, Run
 from bmmjax.mixtures.gibbs import Sampler
 from bmmjax.mixtures.methods import Table, run_method
-from bmmjax.mixtures.options import AUTO_FULL_COLUMNS
+from bmmjax.mixtures.options import AUTO_FULL_COLUMNS, MANY_ROWS
 from bmmjax.partitions import adjusted_rand, point_estimate
 from bmmjax.partitions.agreement import cross_tables
 from bmmjax.partitions.support import partition_into, supported_partition
@@ -89,7 +89,8 @@ def learn_warps(
         return WarpedTable(warped, [warp for part in parts for warp in part], categories)
 
     table, length = table_for(np.zeros((1, len(rows)), int), 0), max(plan.n_sweeps // 4, 8)
-    for number in range(0 if all(len(family.support.choices) for family in shapes) else _PILOT_RUNS):
+    n_runs = _PILOT_RUNS if len(counted) <= MANY_ROWS else 1
+    for number in range(0 if all(len(family.support.choices) for family in shapes) else n_runs):
         pilot = Plan(1, length, length, 4, 0, plan.from_one, _PILOT_SEED + number, progress=False)
         draws = run_method("gibbs", *warped_rows(table, data, sampler), pilot).draws
         (df,) = (

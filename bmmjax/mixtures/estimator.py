@@ -52,7 +52,7 @@ class DPMixture(ClusterMixin, MixturePredictions):
         concentration: None learns it for the two processes, and is 1 for the finite priors.
         discount: of the Pitman–Yor process.
         method: "gibbs", or numpyro's "nuts" or "svi", which are slower and keep their first truncation.
-        n_chains, n_sweeps: half of the sweeps are warm-up. There are 100 to 1,000, by the table's size.
+        n_chains, n_sweeps: half of the sweeps are warm-up. There are 80 to 1,000, by the table's size.
         max_sweeps: chains that disagree double in length up to this, which is 4 or 8 times `n_sweeps`.
         max_components: a truncation that is three quarters full doubles up to this.
         start: chains start from "many" clusters at random rows, or from "one".

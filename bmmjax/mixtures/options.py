@@ -16,7 +16,7 @@ from bmmjax.mixtures.gibbs import Sampler
 MAX_COMPONENTS = 256  # labels are stored in one byte
 MAX_FULL_COLUMNS = 100
 AUTO_FULL_COLUMNS = 50
-_FEW_ROWS, _FEW_COLUMNS, _MANY_ROWS = 2000, 12, 20_000
+_FEW_ROWS, _FEW_COLUMNS, MANY_ROWS = 2000, 12, 20_000
 MAX_DRAW_BYTES = 8e9
 
 
@@ -132,7 +132,7 @@ def make_plan(options: dict[str, Any], n_rows: int, n_columns: int) -> Plan:
     # The clusters settle long before the components do.
     if is_small:
         return plan_with_defaults(options, 600, 8, 100)
-    n_sweeps = 400 if n_rows <= _FEW_ROWS else 200 if n_rows <= _MANY_ROWS else 100
+    n_sweeps = 400 if n_rows <= _FEW_ROWS else 200 if n_rows <= MANY_ROWS else 80
     return plan_with_defaults(options, n_sweeps, 1600 // n_sweeps, max(n_sweeps // 8, 25))
 
 
