@@ -53,7 +53,7 @@ class DPMixture(ClusterMixin, MixturePredictions):
         discount: of the Pitman–Yor process.
         method: "gibbs", or numpyro's "nuts" or "svi", which are slower and keep their first truncation.
         n_chains, n_sweeps: half of the sweeps are warm-up. There are 80 to 1,000, by the table's size.
-        max_sweeps: chains that disagree double in length up to this, which is 4 or 8 times `n_sweeps`.
+        max_sweeps: chains that disagree double in length up to this, by default 1,600 to 8,000.
         max_components: a truncation that is three quarters full doubles up to this.
         start: chains start from "many" clusters at random rows, or from "one".
         random_state: the seed.

@@ -90,9 +90,7 @@ class MixturePredictions(MixtureEstimator):
         new, offsets = self._encode(X, groups, given)
 
         def log_density(some: NewRows) -> NDArray:
-            return predictive.average(self._run.sampler.kernel, self._mixture.components, self._shares, some)[
-                0
-            ]
+            return predictive.log_densities(self._run.sampler.kernel, self._mixture.components, some)
 
         parts = [self._in_units(_some(new, rows), log_density) for rows in spans(len(new.x), _ROWS_AT_ONCE)]
         return np.concatenate(parts) + two_valued.log_novelty(offsets, len(self.labels_))
